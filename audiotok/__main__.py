@@ -1,0 +1,3 @@
+from audiotok.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Checkpoint files: reading their containers, and building the right family from them."""

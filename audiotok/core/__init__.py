@@ -1,0 +1,1 @@
+"""Files, bytes and numpy arrays. Nothing here imports torch or prints."""

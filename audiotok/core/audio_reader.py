@@ -1,0 +1,133 @@
+"""Reading any audio or video file, or a pipe, block by block."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any, BinaryIO
+
+import av
+from av.audio.frame import AudioFrame
+from av.container import InputContainer
+
+from audiotok.core.audio import Audio, check_finite
+from audiotok.core.blocks import Array
+from audiotok.core.errors import AudiotokError, blame, log
+from audiotok.core.files import PathLike, input_name, is_regular, open_input
+
+# No protocols: a playlist must not open other files or hosts. One probe packet saves 30 ms on a WAV.
+_OPTIONS = {"protocol_whitelist": "none", "max_probe_packets": "1"}
+_BLOCK_SAMPLES = 1 << 15
+_LENGTH_SLACK_SECONDS = 0.05
+
+
+class _Pipe:
+    """An input that can be read only once, so it is hashed on the way."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file: Any = file
+        self._hash = hashlib.sha256()
+        self.head = b""
+
+    def read(self, size: int) -> bytes:
+        data: bytes = self._file.read1(size)
+        self._hash.update(data)
+        self.head += data[: 4 - len(self.head)]
+        return data
+
+    def digest(self) -> str:
+        while self.read(1 << 16):  # tags may follow the audio
+            pass
+        return self._hash.hexdigest()
+
+
+@contextmanager
+def read_audio(path: PathLike, *, warn: bool = True) -> Iterator[Audio]:
+    """Open the first audio track. A file that seems cut short is read as far as it goes, with a warning."""
+    name = input_name(path)
+    with open_input(path) as file:
+        pipe = None if is_regular(file) else _Pipe(file)
+        head = b"" if pipe else file.peek(4)[:4]  # type: ignore[attr-defined]
+        if not pipe and not head:
+            raise AudiotokError("the file is empty")
+        with _explained(name, pipe):
+            container = av.open(pipe or file, "r", metadata_errors="replace", container_options=_OPTIONS)
+        with container:
+            if (pipe.head if pipe else head) == b"RIFX":  # FFmpeg would read it as noise
+                raise AudiotokError("big-endian WAV (RIFX) is not supported; convert it first: sox IN -L OUT.wav")
+            if not container.streams.audio:
+                raise AudiotokError("has no audio track")
+            track = _Track(container, name, pipe, warn)
+            blocks = track.blocks()
+            first = next(blocks)
+
+            def digest() -> str:
+                file.seek(0)
+                return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+
+            stated = None if pipe else round(track.stated_seconds * track.rate) or None
+            yield Audio(track.rate, len(first), chain([first], blocks), stated, pipe.digest if pipe else digest)
+
+
+class _Track:
+    def __init__(self, container: InputContainer, name: str, pipe: _Pipe | None, warn: bool) -> None:
+        self._container, self._name, self._pipe, self._warn = container, name, pipe, warn
+        self._stream = container.streams.audio[0]
+        self._damaged = False
+        self.rate = 0
+
+    @property
+    def stated_seconds(self) -> float:
+        if self._stream.duration and self._stream.time_base:
+            return float(self._stream.duration * self._stream.time_base)
+        return (self._container.duration or 0) / av.time_base
+
+    def blocks(self) -> Iterator[Array]:
+        to_float = av.AudioResampler(format="flt", frame_size=_BLOCK_SAMPLES)
+        samples = 0
+        with _explained(self._name, self._pipe):
+            for frame in chain(self._frames(), [None]):
+                for ready in to_float.resample(frame):
+                    samples += ready.samples
+                    yield check_finite(ready.to_ndarray().reshape(ready.samples, -1)).T
+            if not samples:
+                raise AudiotokError(f"holds no audio that can be decoded{_seek_hint(self._pipe)}")
+        seconds = samples / self.rate
+        if self._warn and (self._damaged or seconds < self.stated_seconds - _LENGTH_SLACK_SECONDS):
+            log.warning("%s: may be cut short or damaged; read %.1f s", self._name, seconds)
+
+    def _frames(self) -> Iterator[AudioFrame]:
+        first_form = None
+        for packet in self._container.demux(self._stream):
+            # A pipe's last packet is short whenever the header gave no length.
+            self._damaged |= packet.is_corrupt and not self._pipe
+            try:
+                frames = packet.decode()
+            except av.InvalidDataError:
+                frames, self._damaged = [], True
+            for frame in frames:
+                form = (frame.sample_rate, frame.layout.nb_channels)
+                first_form = first_form or form
+                if form != first_form:
+                    raise AudiotokError(
+                        "changes its sample rate or channels part of the way through; "
+                        "convert it first: ffmpeg -i IN OUT.wav"
+                    )
+                self.rate = frame.sample_rate
+                frame.pts = None  # joined files restart their clocks
+                yield frame
+
+
+def _seek_hint(pipe: _Pipe | None) -> str:
+    return "; some formats (M4A, MOV, CAF, WavPack) cannot be piped, so try the file's path" if pipe else ""
+
+
+@contextmanager
+def _explained(name: str, pipe: _Pipe | None) -> Iterator[None]:
+    with blame(name):
+        try:
+            yield
+        except (av.FFmpegError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            hint = _seek_hint(pipe) or "; check that it is a whole audio file"
+            raise AudiotokError(f"cannot be read as audio ({cause}){hint}") from error

@@ -1,0 +1,113 @@
+"""Opening inputs, and writing outputs so that each appears whole or not at all."""
+
+import filecmp
+import hashlib
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from audiotok.core.errors import AudiotokError, UsageError, blame
+
+PIPE = "-"
+PathLike = str | os.PathLike[str]
+
+
+def input_name(path: PathLike) -> str:
+    return "standard input" if path == PIPE else os.fspath(path)
+
+
+def output_name(path: PathLike) -> str:
+    return "standard output" if path == PIPE else os.fspath(path)
+
+
+def is_stream(path: PathLike) -> bool:
+    """Whether `path` is a pipe or a device, which can be neither read twice nor replaced."""
+    return path == PIPE or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path))
+
+
+def is_regular(file: BinaryIO) -> bool:
+    return stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+
+
+@contextmanager
+def open_input(path: PathLike) -> Iterator[BinaryIO]:
+    with blame(input_name(path)):
+        if path == PIPE and sys.stdin.isatty():
+            raise UsageError("is a terminal; pipe a file in, or give its path")
+        with open(sys.stdin.fileno() if path == PIPE else path, "rb", closefd=path != PIPE) as file:
+            yield file
+
+
+def file_digest(path: PathLike) -> str:
+    with open_input(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+
+
+def already_exists(path: PathLike) -> AudiotokError:
+    error = AudiotokError("already exists and is not this result; pass --overwrite to replace it")
+    error.subject = os.fspath(path)
+    return error
+
+
+class Output:
+    """A destination. After `open`, `unchanged` tells that it already held exactly what was written."""
+
+    def __init__(self, path: PathLike, *, overwrite: bool) -> None:
+        self.path, self.overwrite = path, overwrite
+        self.is_stream = is_stream(path)
+        self.unchanged = False
+
+    @property
+    def is_protected(self) -> bool:
+        return not self.overwrite and not self.is_stream and os.path.exists(self.path)
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        with blame(output_name(self.path)), self._open_stream() if self.is_stream else self._open_draft() as file:
+            yield file
+
+    def write(self, data: bytes) -> None:
+        with self.open() as file:
+            file.write(data)
+
+    def _open_stream(self) -> BinaryIO:
+        return open(sys.stdout.fileno() if self.path == PIPE else self.path, "wb", closefd=self.path != PIPE)
+
+    @contextmanager
+    def _open_draft(self) -> Iterator[BinaryIO]:
+        target = Path(os.path.realpath(self.path))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # The name is fixed, so the next run clears what a killed one left.
+        draft = target.with_name(f".audiotok-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}.part")
+        draft.unlink(missing_ok=True)
+        identity = None
+        try:
+            with open(draft, "xb") as file:
+                identity = os.fstat(file.fileno())
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+                if not _is_file(draft, identity):
+                    raise AudiotokError("another process is writing the same output; let one of them finish")
+            self._publish(draft, target)
+        finally:
+            if identity and _is_file(draft, identity):
+                draft.unlink()
+
+    def _publish(self, draft: Path, target: Path) -> None:
+        if self.is_protected:
+            self.unchanged = filecmp.cmp(draft, target, shallow=False)
+            if not self.unchanged:
+                raise already_exists(self.path)
+            return
+        if target.exists():
+            draft.chmod(stat.S_IMODE(target.stat().st_mode))  # a private file stays private
+        os.replace(draft, target)
+
+
+def _is_file(path: Path, identity: os.stat_result) -> bool:
+    return path.exists() and os.path.samestat(path.stat(), identity)

@@ -1,0 +1,55 @@
+"""What a token file records beside its codes."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from audiotok.core import fsq, limits
+from audiotok.core.errors import AudiotokError
+from audiotok.core.schema import parse
+from audiotok.core.spec import Segments
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Source:
+    sample_rate: int
+    channels: int
+    samples: int
+    sha256: str | None = None  # of the file's bytes; audio from Python has none
+
+    def __post_init__(self) -> None:
+        limits.check_sample_rate(self.sample_rate)
+        limits.check_channels(self.channels)
+
+    @property
+    def seconds(self) -> float:
+        return self.samples / self.sample_rate
+
+
+@dataclass(frozen=True)
+class Header:
+    model: str  # what `--model` takes to decode these tokens
+    vocabulary: str  # fingerprint of the encoder's and the quantizer's weights
+    config: str  # fingerprint of the checkpoint's settings
+    frame_rate: float
+    codebook_sizes: tuple[int, ...]
+    source: Source
+    fsq: str | None = None
+    segments: Segments | None = None
+
+    def __post_init__(self) -> None:
+        if self.fsq and fsq.sizes(fsq.parse_layout(self.fsq)) != self.codebook_sizes:
+            raise AudiotokError("its FSQ layout does not agree with its codebook sizes")
+
+    @property
+    def frame_bits(self) -> float:
+        return sum(map(math.log2, self.codebook_sizes))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": FORMAT_VERSION, **asdict(self)}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Header":
+        return parse(cls, {name: value for name, value in fields.items() if name != "format"})

@@ -1,0 +1,97 @@
+"""From what the user calls a model to its files on this machine."""
+
+import os
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+from audiotok.core.catalog import CATALOG, NamedModel, named_model
+from audiotok.core.errors import AudiotokError, log
+
+_BUNDLED = Path(__file__).parents[1] / "data"
+_HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?", re.ASCII)
+# In order of preference.
+_WEIGHT_FILES = ("model.safetensors", "*.safetensors")
+_CONFIG_FILES = ("config.json",)
+
+
+@dataclass(frozen=True)
+class Location:
+    name: str  # finds the same files again, from any working directory
+    weights: Path
+    config: Path | None
+    entry: NamedModel | None = None
+
+
+def locate(model: str) -> Location:
+    if entry := named_model(model):
+        folder = _hub_folder(entry.repository, entry.revision) if entry.repository else _BUNDLED / entry.name
+        return _at(folder, entry.name, entry)
+    path = Path(os.path.abspath(os.path.expanduser(model)))
+    if path.exists():
+        return _at(path, str(path))
+    if match := _HUB_ID.fullmatch(model):
+        folder = _hub_folder(match[1], match[2])
+        return _at(folder, f"{match[1]}@{folder.name}")
+    raise AudiotokError(f"no such model; --model takes one of {', '.join(CATALOG)}, a hub id, or a checkpoint's path")
+
+
+def _at(path: Path, name: str, entry: NamedModel | None = None) -> Location:
+    folder = path if path.is_dir() else path.parent
+    files = os.listdir(folder)
+    weights = _pick(files, _WEIGHT_FILES) if path.is_dir() or path.name in _CONFIG_FILES else path.name
+    if not weights:
+        raise AudiotokError(f"holds no weights; expected one of {', '.join(_WEIGHT_FILES)}")
+    config = _pick(files, _CONFIG_FILES)
+    return Location(name, folder / weights, folder / config if config else None, entry)
+
+
+def _pick(files: Collection[str], patterns: tuple[str, ...]) -> str | None:
+    for pattern in patterns:
+        found = sorted(name for name in files if fnmatch(name, pattern) and not name.startswith("."))
+        if len(found) > 1:
+            raise AudiotokError(f"holds several candidates ({', '.join(found[:4])}); give --model the path of one")
+        if found:
+            return found[0]
+    return None
+
+
+def cached_folder(repository: str, revision: str | None) -> Path | None:
+    """The snapshot in the hub's cache, if its weights are there. This makes no request and imports no HTTP client."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    root = Path(HF_HUB_CACHE) / f"models--{repository.replace('/', '--')}"
+    reference = root / "refs" / (revision or "main")
+    folder = root / "snapshots" / (reference.read_text().strip() if reference.is_file() else revision or "main")
+    return folder if folder.is_dir() and _pick(os.listdir(folder), _WEIGHT_FILES) else None
+
+
+def _hub_folder(repository: str, revision: str | None) -> Path:
+    return cached_folder(repository, revision) or _download(repository, revision)
+
+
+def _download(repository: str, revision: str | None) -> Path:
+    from huggingface_hub import hf_hub_download, model_info
+
+    try:
+        files = [file.rfilename for file in model_info(repository, revision=revision).siblings or []]
+        files = [name for name in files if "/" not in name]
+        weights = _pick(files, _WEIGHT_FILES)
+        if not weights:
+            raise AudiotokError("the repository holds no checkpoint that audiotok reads")
+        log.info("downloading %s from huggingface.co", repository)
+        # The weights come last, since they mark the snapshot as complete.
+        for name in filter(None, [_pick(files, _CONFIG_FILES), weights]):
+            path = hf_hub_download(repository, name, revision=revision)
+    except AudiotokError:
+        raise
+    except Exception as error:  # the hub client lets its HTTP library's errors through
+        cause = str(error).strip().partition("\n")[0][:120] or type(error).__name__
+        command = f"hf download {repository}" + (f" --revision {revision}" if revision else "")
+        raise AudiotokError(
+            f"is not on this machine and could not be downloaded ({cause}); "
+            f"check the name, or where there is a network run: {command}"
+        ) from error
+    return Path(path).parent

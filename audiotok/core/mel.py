@@ -1,0 +1,23 @@
+"""Triangular filters on the Slaney mel scale."""
+
+import numpy as np
+
+from audiotok.core.blocks import Array
+
+_KNEE_HZ, _KNEE_MEL, _MELS_PER_NEPER = 1000, 15, 27 / np.log(6.4)  # linear below the knee, logarithmic above
+
+
+def mel_edges(sample_rate: int, bands: int) -> Array:
+    """The `bands + 2` corner frequencies, from 0 Hz to half the rate."""
+    nyquist = sample_rate / 2 / _KNEE_HZ
+    mels = np.linspace(0, _KNEE_MEL + np.log(nyquist) * _MELS_PER_NEPER if nyquist > 1 else _KNEE_MEL * nyquist, bands + 2)
+    return _KNEE_HZ * np.where(mels < _KNEE_MEL, mels / _KNEE_MEL, np.exp((mels - _KNEE_MEL) / _MELS_PER_NEPER))
+
+
+def mel_filters(sample_rate: int, fft_size: int, bands: int) -> Array:
+    """float32 [bands, bins], each with a peak of 1."""
+    edges = mel_edges(sample_rate, bands)[:, None]
+    frequencies = np.fft.rfftfreq(fft_size, 1 / sample_rate)
+    rising = (frequencies - edges[:-2]) / (edges[1:-1] - edges[:-2])
+    falling = (edges[2:] - frequencies) / (edges[2:] - edges[1:-1])
+    return np.minimum(rising, falling).clip(min=0).astype(np.float32)

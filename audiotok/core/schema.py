@@ -1,0 +1,76 @@
+"""Untrusted JSON or YAML values into dataclasses, checked against their annotations."""
+
+import dataclasses
+import math
+import reprlib
+import types
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from audiotok.core.errors import AudiotokError
+
+T = TypeVar("T")
+
+# A plain `int` is a size, at least 1.
+Count = Annotated[int, 0]
+Signed = Annotated[int, -math.inf]
+
+
+def parse(kind: type[T], raw: object, *, ignore_unknown: bool = False) -> T:
+    """Build the dataclass `kind` from a mapping. An absent field takes its default."""
+    return _convert(kind, raw, "", ignore_unknown)
+
+
+@cache
+def _hints(kind: Any) -> dict[str, Any]:
+    hints = get_type_hints(kind, include_extras=True)
+    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
+
+
+def _convert(kind: Any, raw: Any, where: str, ignore_unknown: bool) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (types.UnionType, Union):  # always `X | None`
+        return None if raw is None else _convert(arguments[0], raw, where, ignore_unknown)
+    if origin is Literal:
+        if raw in arguments:
+            return raw
+        raise _mismatch(where, raw, " or ".join(map(repr, arguments)))
+    if origin is tuple:
+        if not isinstance(raw, list | tuple):
+            raise _mismatch(where, raw, "a list")
+        kinds = arguments[:1] * len(raw) if arguments[-1] is ... else arguments
+        if len(kinds) != len(raw):
+            raise _mismatch(where, raw, f"a list of {len(kinds)}")
+        return tuple(_convert(each, item, where, ignore_unknown) for each, item in zip(kinds, raw, strict=True))
+    if kind is int or origin is Annotated:
+        least = arguments[1] if arguments else 1
+        if type(raw) is int and least <= raw <= 2**63:
+            return raw
+        raise _mismatch(where, raw, f"a whole number of {least} or more" if least >= 0 else "a whole number")
+    if kind is float:
+        if type(raw) in (int, float) and abs(raw) < 1e300:
+            return float(raw)
+        raise _mismatch(where, raw, "a number")
+    if dataclasses.is_dataclass(kind):
+        return _build(kind, raw, where, ignore_unknown)
+    if isinstance(raw, origin or kind):
+        return raw
+    raise _mismatch(where, raw, {bool: "true or false", str: "text", types.NoneType: "null"}.get(kind, "a mapping"))
+
+
+def _build(kind: Any, raw: Any, where: str, ignore_unknown: bool) -> Any:
+    if not isinstance(raw, dict):
+        raise _mismatch(where, raw, "a mapping")
+    hints, prefix = _hints(kind), f"{where}." if where else ""
+    for name in raw:
+        if name not in hints and not ignore_unknown:
+            raise AudiotokError(f"the field {prefix}{name} is not supported; the known ones are {', '.join(hints)}")
+    for field in dataclasses.fields(kind):
+        if field.name not in raw and field.default is field.default_factory is dataclasses.MISSING:
+            raise AudiotokError(f"the field {prefix}{field.name} is missing")
+    return kind(**{n: _convert(hint, raw[n], prefix + n, ignore_unknown) for n, hint in hints.items() if n in raw})
+
+
+def _mismatch(where: str, raw: object, wanted: str) -> AudiotokError:
+    subject = f"the field {where}" if where else "the content"
+    return AudiotokError(f"{subject} must be {wanted}, not {reprlib.repr(raw)}")

@@ -1,0 +1,78 @@
+"""Codes together with what is needed to decode them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from audiotok.core import token_formats
+from audiotok.core.audio import to_numpy
+from audiotok.core.blocks import Array
+from audiotok.core.codes import check_shape, validated
+from audiotok.core.errors import AudiotokError, UsageError, blame
+from audiotok.core.files import Output, PathLike, open_input, output_name
+from audiotok.core.formats import TOKEN_FORMATS, choose_format, suffix_of
+from audiotok.core.header import Header
+
+
+@dataclass(frozen=True, eq=False)
+class Tokens:
+    """`codes` is [K, T], or [C, K, T] for channels encoded one by one. A bare array has no `header`."""
+
+    codes: Array
+    header: Header | None = None
+    scales: Array | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "codes", to_numpy(self.codes))
+        check_shape(self.codes)
+        if self.header and self.codes.shape[-2] != len(self.header.codebook_sizes):
+            raise AudiotokError(f"the codes have {self.codes.shape[-2]} codebooks, which the header does not describe")
+        if self.header and self.codes.ndim == 3 and len(self.codes) != self.header.source.channels:
+            raise AudiotokError(f"the codes have {len(self.codes)} channels, which the header does not describe")
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Tokens":
+        with open_input(path) as file:
+            tensors, header = token_formats.load(file, needs_metadata=suffix_of(path) == "tok")
+            return cls(tensors["codes"], header, tensors.get("scales"))
+
+    def save(
+        self, path: PathLike, *, format: str | None = None, overwrite: bool = False, codes_only: bool = False
+    ) -> None:
+        """Write the file whole or not at all. A different file in its place is an error without `overwrite`."""
+        with blame(output_name(path)):
+            data = self.to_bytes(choose_format(path, format, TOKEN_FORMATS), codes_only=codes_only)
+        Output(path, overwrite=overwrite).write(data)
+
+    def to_bytes(self, format: str = "tok", *, codes_only: bool = False) -> bytes:
+        codes = validated(self.codes, self.header.codebook_sizes) if self.header else self.codes
+        if format == "npy":
+            check_bare(self.scales is not None or bool(self.header and self.header.segments), codes_only)
+            return token_formats.dump_npy(codes)
+        scales = {} if self.scales is None else {"scales": self.scales}
+        return token_formats.dump_safetensors({"codes": codes, **scales}, self.header)
+
+    @property
+    def bitrate(self) -> float | None:
+        """Bits a second over all channels, overlapping segments included."""
+        if not self.header:
+            return None
+        segments = self.header.segments
+        channels = len(self.codes) if self.codes.ndim == 3 else 1
+        repeats = segments.length / segments.stride if segments else 1
+        return self.header.frame_rate * self.header.frame_bits * channels * repeats
+
+    def describe(self) -> dict[str, Any]:
+        """The facts that `audiotok info --json` prints."""
+        facts: dict[str, Any] = {"shape": list(self.codes.shape), "dtype": self.codes.dtype.name}
+        if self.header:
+            codebooks, frames = self.codes.shape[-2:]
+            facts |= {"codebooks": codebooks, "frames": frames, "seconds": self.header.source.seconds}
+            facts |= {"bitrate": self.bitrate, **self.header.to_json()}
+        return facts
+
+
+def check_bare(has_extras: bool, codes_only: bool) -> None:
+    if has_extras and not codes_only:
+        raise UsageError(
+            "a .npy would lose the scales or segment borders that decoding needs; write a .tok, or pass --codes-only"
+        )

@@ -1,0 +1,5 @@
+"""One file for each family of codecs: its config, and its networks as lists of shared layers."""
+
+from audiotok.families import mimi
+
+FAMILIES = (mimi.FAMILY,)

@@ -1,0 +1,20 @@
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from audiotok.nn.codec import Codec
+from audiotok.nn.weights import Weights
+
+Settings = dict[str, Any]  # a checkpoint's config as its file has it; empty where there is none
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    recognises: Callable[[Settings, Collection[str]], bool]  # from the config and the weights' keys
+    build: Callable[[Settings, Weights], Codec]
+    tiny: Mapping[str, Settings]  # small configs, each of which runs through the tests that all families share
+    # Picks out the codec's tensors and gives them the keys that `build` asks for, with no arithmetic.
+    select: Callable[[Mapping[str, Tensor]], dict[str, Tensor]] = dict

@@ -1,0 +1,17 @@
+from dataclasses import dataclass
+
+from audiotok.core.spec import CodecSpec
+from audiotok.nn.quantizers import Quantizer
+from audiotok.nn.stream import Layer
+
+
+@dataclass(frozen=True)
+class Codec:
+    """What a family builds, and all that the rest of audiotok knows of it."""
+
+    spec: CodecSpec
+    encoder: Layer
+    quantizer: Quantizer
+    decoder: Layer
+    latent_width: int
+    decoder_keys: tuple[str, ...]  # prefixes of the weights that may change without changing what a token means

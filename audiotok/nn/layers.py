@@ -1,0 +1,115 @@
+"""Layers with weights. Each keeps its tensors as torch's own modules shape them, and arranges them on first use."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from audiotok.nn import kernels
+from audiotok.nn.framing import Framer, Padding, PadMode, Trim
+from audiotok.nn.stream import Layer, Map, State
+from audiotok.nn.weights import Init, Weights, fan_in_uniform
+
+
+class Linear(Layer):
+    def __init__(
+        self, weights: Weights, inputs: int, outputs: int, *, bias: bool = True, init: Init = fan_in_uniform
+    ) -> None:
+        weight, offset = weights.weight((outputs, inputs), init), weights.bias(outputs, bias)
+        self._product = kernels.Product(lambda: (weight(), offset), outputs)
+
+    def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
+        return self._product(x, state.tuned)
+
+
+def causal(kernel: int, stride: int = 1, dilation: int = 1, mode: PadMode = "zeros") -> Padding:
+    return Padding((kernel - 1) * dilation + 1 - stride, 0, mode, whole_hops=True)
+
+
+def symmetric(rows: int, mode: PadMode = "zeros") -> Padding:
+    return Padding(rows, rows, mode)
+
+
+class Conv(Layer):
+    def __init__(
+        self,
+        weights: Weights,
+        inputs: int,
+        outputs: int,
+        kernel: int = 1,
+        padding: Padding | None = None,
+        *,
+        stride: int = 1,
+        dilation: int = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        shape = (outputs, inputs // groups, kernel)
+        weight, offset = weights.weight(shape), weights.bias(outputs, bias)
+        self._framer = Framer((kernel - 1) * dilation + 1, stride, padding or Padding()) if kernel > 1 else None
+        self._kernel = kernels.Convolution(lambda: (weight(), offset), shape, stride, dilation, groups)
+
+    def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
+        return self._kernel(self._framer(x, state, final) if self._framer else x, state.tuned)
+
+
+class ConvTranspose(Layer):
+    """Runs as an ordinary convolution to `stride` times the channels, which a free reshape spreads over time.
+
+    `trim` rows are dropped from each end of the (rows - 1) * stride + kernel that it would give.
+    """
+
+    def __init__(
+        self,
+        weights: Weights,
+        inputs: int,
+        outputs: int,
+        kernel: int,
+        stride: int,
+        trim: tuple[int, int],
+        *,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        weight, offset = weights.weight((inputs, outputs // groups, kernel)), weights.bias(outputs, bias)
+        taps = -(-kernel // stride)
+
+        def arrange() -> kernels.WeightAndBias:
+            dense = weight()
+            if groups > 1:  # one dense product is faster than many tiny ones
+                membership = torch.eye(groups, device=dense.device)[:, None, :, None, None]
+                dense = (dense.unflatten(0, (groups, -1))[:, :, None] * membership).reshape(inputs, outputs, kernel)
+            if taps * stride > kernel:
+                dense = functional.pad(dense, (0, taps * stride - kernel))
+            phases = dense.unflatten(2, (taps, stride)).permute(3, 1, 0, 2)
+            matrix = torch.stack([phases[..., tap] for tap in reversed(range(taps))], dim=2)
+            return matrix.flatten(0, 1).transpose(1, 2), None if offset is None else offset.repeat(stride)
+
+        overhang = kernel - stride - trim[1]
+        flush_rows = -(-overhang // stride)
+        self._outputs, self._stride = outputs, stride
+        self._framer = Framer(taps, 1, Padding(taps - 1, flush_rows))
+        self._kernel = kernels.Convolution(arrange, (stride * outputs, inputs, taps))
+        self._trim = Trim(trim[0], flush_rows * stride - overhang)
+
+    def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
+        phases = self._kernel(self._framer(x, state, final), state.tuned)
+        return self._trim(phases.reshape(len(x), phases.shape[1] * self._stride, self._outputs), state, final)
+
+
+class Elu(Layer):
+    def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
+        return kernels.elu(x, state.tuned)
+
+
+def gelu() -> Layer:
+    return Map(functional.gelu)
+
+
+def layer_norm(weights: Weights, width: int, eps: float) -> Layer:
+    scale, shift = weights.take("weight", (width,), torch.ones), weights.bias(width)
+    return Map(lambda x: functional.layer_norm(x, (width,), scale, shift, eps))
+
+
+def channel_scale(weights: Weights, name: str, width: int, initial: float = 1.0) -> Layer:
+    scale = weights.take(name, (width,), lambda shape: torch.full(shape, initial))
+    return Map(lambda x: x * scale)

@@ -1,0 +1,79 @@
+"""Where layers get their tensors: from a checkpoint, under its own key names, or freshly initialised."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from audiotok.core.errors import AudiotokError
+
+Shape = tuple[int, ...]
+Init = Callable[[Shape], Tensor]
+
+_WEIGHT_NORM_NAMES = (
+    ("weight_g", "weight_v"),
+    ("parametrizations.weight.original0", "parametrizations.weight.original1"),
+)
+
+
+def fan_in_uniform(shape: Shape) -> Tensor:
+    return (torch.rand(shape) * 2 - 1) / math.sqrt(math.prod(shape[1:]))
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A view of the tensors under one key prefix; `weights / "name"` narrows it.
+
+    With `stored` None, each tensor is initialised as it is asked for, which makes a new model.
+    """
+
+    stored: dict[str, Tensor] | None = None
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    taken: dict[str, Tensor] = field(default_factory=dict)
+    prefix: str = ""
+
+    def __truediv__(self, name: str | int) -> "Weights":
+        return replace(self, prefix=f"{self.prefix}{name}.")
+
+    def has(self, name: str) -> bool:
+        return self.stored is not None and self.prefix + name in self.stored
+
+    def take(self, name: str, shape: Shape, init: Init) -> Tensor:
+        key = self.prefix + name
+        if self.stored is None:
+            tensor = init(shape)
+        elif key not in self.stored:
+            raise AudiotokError(f"the weight {key} is missing; check that the weights belong to this config")
+        elif (tensor := self.stored[key]).shape != shape:
+            raise AudiotokError(f"the weight {key} has the shape {list(tensor.shape)}; its config says {list(shape)}")
+        return self.taken.setdefault(key, tensor.to(self.device, torch.float32))
+
+    def weight(self, shape: Shape, init: Init = fan_in_uniform) -> Callable[[], Tensor]:
+        """The tensor `weight`, with any weight norm folded in when it is called for."""
+        for gain_name, direction_name in _WEIGHT_NORM_NAMES:
+            if self.has(gain_name):
+                gain = self.take(gain_name, (shape[0], *[1] * (len(shape) - 1)), torch.ones)
+                direction = self.take(direction_name, shape, init)
+                return lambda: torch._weight_norm(direction, gain, 0)
+        weight = self.take("weight", shape, init)
+        return lambda: weight
+
+    def bias(self, size: int, present: bool = True) -> Tensor | None:
+        return self.take("bias", (size,), torch.zeros) if present else None
+
+    def ignore(self, *names: str) -> None:
+        """Pass over training state and derivable buffers: these keys, and all keys below them."""
+        exact = {self.prefix + name for name in names}
+        below = tuple(f"{key}." for key in exact)
+        if self.stored:
+            for key in [key for key in self.stored if key in exact or key.startswith(below)]:
+                del self.stored[key]
+
+    def check_all_taken(self) -> None:
+        if extra := sorted((self.stored or {}).keys() - self.taken.keys()):
+            raise AudiotokError(
+                f"holds {len(extra)} weights that its config does not describe, such as {extra[0]}; "
+                "check that the weights belong to this config"
+            )

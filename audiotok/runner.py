@@ -1,0 +1,101 @@
+"""The one loop that feeds blocks through a codec: the grid, the state, the flush and the device."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from audiotok.core.blocks import Array, regroup, split
+from audiotok.core.errors import AudiotokError, UsageError
+from audiotok.nn import kernels
+from audiotok.nn.codec import Codec
+from audiotok.nn.stream import State
+
+BLOCK_SECONDS = 10
+KERNELS_VARIABLE = "AUDIOTOK_KERNELS"
+
+Step = Callable[[Tensor, State, bool], Tensor]
+
+
+def choose_device(name: str | torch.device) -> torch.device:
+    available = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    if name == "auto":
+        return torch.device(next(kind for kind, check in available.items() if check()))
+    kind, colon, index = str(name).partition(":")
+    if kind not in available or (colon and not index.isdecimal()):
+        raise UsageError(f"the device must be auto, cpu, cuda, cuda:N or mps, not {name!r}")
+    if not available[kind]() or (kind == "cuda" and int(index or 0) >= torch.cuda.device_count()):
+        raise AudiotokError(f"torch finds no {name} device here; use --device cpu, or install a torch built for it")
+    return torch.device(kind, int(index) if index else None)
+
+
+class Runner:
+    """Arrays here are [lanes, features, time]. A lane is a recording of its own, such as one of the split channels.
+
+    Float kernels add in an order that depends on their shapes, which can flip a near tie between two codes. So input
+    is cut again on a grid counted from its start, and the caller's block sizes never reach a kernel. With `live`,
+    blocks run as they come instead.
+    """
+
+    def __init__(self, codec: Codec, device: torch.device) -> None:
+        self.codec, self.device = codec, device
+        self.tuned = device.type == "cpu" and os.environ.get(KERNELS_VARIABLE) != "plain" and kernels.tuned_kernels_work()
+        self._block_frames = max(1, round(BLOCK_SECONDS * codec.spec.frame_rate))
+
+    def encode(self, audio: Iterable[Array], codebooks: int, *, live: bool = False) -> Iterator[Array]:
+        def step(x: Tensor, state: State, final: bool) -> Tensor:
+            return self.codec.quantizer.encode(_finite(self.codec.encoder(x, state, final)), codebooks, state)
+
+        return self._run(step, audio, self.codec.spec.hop, live)
+
+    def decode(self, codes: Iterable[Array], *, live: bool = False) -> Iterator[Array]:
+        def step(x: Tensor, state: State, final: bool) -> Tensor:
+            return self.codec.decoder(self.codec.quantizer.decode(x.long(), state), state, final)
+
+        return self._run(step, codes, 1, live)
+
+    def embed(self, audio: Iterable[Array]) -> Iterator[Array]:
+        return self._run(self.codec.encoder, audio, self.codec.spec.hop)
+
+    def quantize(self, latents: Iterable[Array], codebooks: int) -> Iterator[Array]:
+        return self._run(lambda x, state, _: self.codec.quantizer.encode(x, codebooks, state), latents, 1)
+
+    def dequantize(self, codes: Iterable[Array]) -> Iterator[Array]:
+        return self._run(lambda x, state, _: self.codec.quantizer.decode(x.long(), state), codes, 1)
+
+    def synthesize(self, latents: Iterable[Array]) -> Iterator[Array]:
+        return self._run(self.codec.decoder, latents, 1)
+
+    def _run(self, step: Step, blocks: Iterable[Array], frame_size: int, live: bool = False) -> Iterator[Array]:
+        size = self._block_frames * frame_size
+        blocks = (part for block in blocks for part in split(block, size)) if live else regroup(blocks, size)
+        states: list[State] = []
+        final = False
+        for block in blocks:
+            states = states or [State(self.tuned) for _ in block]
+            final = not live and block.shape[-1] < size
+            yield from self._call(step, block, states, final)
+        if states and not final:
+            yield from self._call(step, block[..., :0], states, True)
+
+    def _call(self, step: Step, block: Array, states: list[State], final: bool) -> Iterator[Array]:
+        outputs = []
+        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False), self._full_precision():
+            for lane, state in zip(block, states, strict=True):
+                x = torch.from_numpy(lane.T.copy())[None].to(self.device)
+                outputs.append(_finite(step(x, state, final))[0].cpu().numpy().T)
+        if outputs[0].size:
+            yield np.stack(outputs)
+
+    def _full_precision(self) -> AbstractContextManager[object]:
+        # cuDNN convolves in TF32 unless told not to, which changes codes.
+        return torch.backends.cudnn.flags(True, allow_tf32=False) if self.device.type == "cuda" else nullcontext()
+
+
+def _finite(x: Tensor) -> Tensor:
+    if x.is_floating_point() and not x.sum().isfinite():
+        raise AudiotokError("the model's output is not finite; its weights are damaged or the input is far too loud")
+    return x

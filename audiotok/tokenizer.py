@@ -1,0 +1,241 @@
+"""The public face of a model: audio in any form to tokens, and back."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from audiotok.checkpoints.loading import Model, load_model
+from audiotok.core import fsq, limits
+from audiotok.core.audio import Audio, from_arrays, to_numpy
+from audiotok.core.audio_reader import read_audio
+from audiotok.core.blocks import Array, fit, join, remix, resample, resampled_length, windows
+from audiotok.core.catalog import DEFAULT_MODEL, chosen_model
+from audiotok.core.errors import AudiotokError, UsageError, log
+from audiotok.core.files import PathLike
+from audiotok.core.header import Header, Source
+from audiotok.core.matching import model_codes, segment_frames
+from audiotok.core.segments import cross_fade
+from audiotok.core.tokens import Tokens
+from audiotok.runner import Runner, choose_device
+
+Channels = Literal["mix", "split"]
+Axes = Literal["kt", "tk"]
+Rate = int | Literal["model"]
+
+
+class Tokenizer:
+    """A loaded model. It keeps nothing between calls, so it can serve many recordings and streams at once."""
+
+    def __init__(self, model: Model, device: torch.device) -> None:
+        self.name, self.spec, self.device = model.name, model.codec.spec, device
+        self.default_codebooks, self.vocabulary = model.default_codebooks, model.vocabulary
+        self._model, self._runner = model, Runner(model.codec, device)
+        self._told_of_mixing = False
+
+    @classmethod
+    def load(cls, model: PathLike | None = None, device: str | torch.device = "auto") -> "Tokenizer":
+        """Load a short name, a hub id, or a checkpoint's file or folder."""
+        chosen = choose_device(device)
+        return cls(load_model(chosen_model(model) or DEFAULT_MODEL, chosen), chosen)
+
+    @property
+    def sample_rate(self) -> int:
+        return self.spec.sample_rate
+
+    @property
+    def frame_rate(self) -> float:
+        return self.spec.frame_rate
+
+    @property
+    def fingerprints(self) -> tuple[str, str]:
+        """Of the vocabulary and of the config: together they decide the tokens."""
+        return self.vocabulary, self._model.config
+
+    @property
+    def kernels(self) -> str:
+        return "tuned" if self._runner.tuned else "plain"
+
+    def encode(
+        self,
+        audio: Any,
+        sample_rate: int | None = None,
+        *,
+        codebooks: int | None = None,
+        channels: Channels = "mix",
+        segment: float | None = None,
+        overlap: float | None = None,
+    ) -> Tokens:
+        """Encode a path, a waveform ([N] or [C, N], numpy or torch) with its rate, or a (waveform, rate) pair."""
+        codebooks, segments = self._codebooks(codebooks), self.spec.segments(segment, overlap)
+        with _opened(audio, sample_rate) as source:
+            lengths: list[int] = []
+            lanes = self._lanes(replace(source, blocks=_measured(source.blocks, lengths)), channels)
+            pieces = ([each] for each in windows(lanes, segments.length, segments.stride)) if segments else [lanes]
+            sizes = self.spec.codebook_sizes[:codebooks]
+            dtype = fsq.code_dtype(sizes)
+            codes = join(ready.astype(dtype) for piece in pieces for ready in self._runner.encode(piece, codebooks))
+            origin = Source(source.sample_rate, source.channels, sum(lengths), source.digest and source.digest())
+        layout = fsq.format_layout(self.spec.fsq[:codebooks]) if self.spec.fsq else None
+        header = Header(self.name, *self.fingerprints, self.frame_rate, sizes, origin, layout, segments)
+        return Tokens(np.ascontiguousarray(codes if channels == "split" else codes[0]), header)
+
+    def decode(
+        self,
+        tokens: Any,
+        *,
+        codebooks: int | None = None,
+        sample_rate: Rate | None = None,
+        axes: Axes | None = None,
+        repair: bool = False,
+    ) -> Array:
+        """Decode `Tokens` to float32 [C, N] at the source's rate and length, or a bare array at the model's rate."""
+        audio = self.decode_audio(tokens, codebooks=codebooks, sample_rate=sample_rate, axes=axes, repair=repair)
+        waveform, filled = np.empty((audio.channels, audio.samples or 0), np.float32), 0
+        for block in audio.blocks:
+            waveform[:, filled : filled + block.shape[-1]] = block
+            filled += block.shape[-1]
+        return waveform
+
+    def decode_audio(
+        self,
+        tokens: Any,
+        *,
+        codebooks: int | None = None,
+        sample_rate: Rate | None = None,
+        axes: Axes | None = None,
+        repair: bool = False,
+    ) -> Audio:
+        """Like `decode`, in constant memory: the result's `blocks` are computed as they are read."""
+        tokens = self._own(tokens)
+        header, spec = tokens.header, self.spec
+        codes = model_codes(tokens, spec, codebooks, axes, repair)
+        frames = segment_frames(tokens, spec) if header else []
+        source = header.source if header else Source(spec.sample_rate, spec.channels, codes.shape[-1] * spec.hop)
+        if header and header.segments:
+            pieces = (codes[..., start:end] for start, end in pairwise(accumulate(frames, initial=0)))
+            lanes = cross_fade((join(self._runner.decode([piece])) for piece in pieces), header.segments.stride)
+        else:
+            lanes = self._runner.decode([codes])
+        # A lane of split tokens is one channel, and a mono source stays mono through a stereo model.
+        lane_channels = 1 if len(codes) > 1 else min(source.channels, spec.channels)
+        rate = spec.sample_rate if sample_rate == "model" else source.sample_rate if sample_rate is None else sample_rate
+        limits.check_sample_rate(rate)
+        samples = resampled_length(source.samples, source.sample_rate, rate)
+        blocks = fit(resample(_merged(lanes, lane_channels), spec.sample_rate, rate), samples)
+        return Audio(rate, len(codes) * lane_channels, blocks, samples)
+
+    def encode_stream(
+        self,
+        blocks: Iterable[Any],
+        sample_rate: int,
+        *,
+        codebooks: int | None = None,
+        channels: Channels = "mix",
+        live: bool = False,
+    ) -> Iterator[Array]:
+        """Yield codes [K, t] that join to exactly those of `encode`, for every ten seconds of waveform and at the end.
+
+        With `live`, each frame comes as soon as it can, and a rare near tie may give another code.
+        """
+        codebooks = self._codebooks(codebooks)
+        dtype = fsq.code_dtype(self.spec.codebook_sizes[:codebooks])
+        for codes in self._runner.encode(self._lanes(from_arrays(blocks, sample_rate), channels), codebooks, live=live):
+            yield (codes if channels == "split" else codes[0]).astype(dtype)
+
+    def decode_stream(self, blocks: Iterable[Any], *, axes: Axes = "kt", repair: bool = False) -> Iterator[Array]:
+        """Yield float32 [C, n] at the model's rate, as soon as it is ready, for blocks of codes [K, t]."""
+        pieces = (block for block in blocks if isinstance(block, Tokens) or to_numpy(block).size)
+        codes = (model_codes(self._own(piece), self.spec, None, axes, repair) for piece in pieces)
+        for lanes in self._runner.decode(_same_rows(codes), live=True):
+            yield from _merged([lanes], 1 if len(lanes) > 1 else self.spec.channels)
+
+    def embed(self, audio: Any, sample_rate: int | None = None) -> Array:
+        """The encoder's output before the quantizer, float32 [D, T]."""
+        with _opened(audio, sample_rate) as source:
+            return join(self._runner.embed(self._lanes(source, "mix")))[0]
+
+    def quantize(self, embeddings: Any, *, codebooks: int | None = None) -> Array:
+        """The codes [K, T] for the output of `embed`."""
+        codebooks = self._codebooks(codebooks)
+        codes = join(self._runner.quantize([self._latents(embeddings)], codebooks))[0]
+        return codes.astype(fsq.code_dtype(self.spec.codebook_sizes[:codebooks]))
+
+    def dequantize(self, tokens: Any, *, axes: Axes = "kt") -> Array:
+        """The embeddings after the quantizer, float32 [D, T], or [C, D, T] for split channels."""
+        tokens = self._own(tokens)
+        latents = join(self._runner.dequantize([model_codes(tokens, self.spec, None, axes, False)]))
+        return latents if tokens.codes.ndim == 3 else latents[0]
+
+    def decode_embeddings(self, embeddings: Any) -> Array:
+        """The decoder's output for embeddings [D, T]: whole frames, at the model's rate."""
+        return join(self._runner.synthesize([self._latents(embeddings)]))[0]
+
+    def _codebooks(self, asked: int | None) -> int:
+        codebooks = self.default_codebooks if asked is None else asked
+        self.spec.check_codebooks(codebooks)
+        return codebooks
+
+    def _lanes(self, audio: Audio, channels: Channels) -> Iterator[Array]:
+        """Blocks [lanes, the model's channels, samples] at the model's rate."""
+        wanted, rates = self.spec.channels, (audio.sample_rate, self.sample_rate)
+        if channels == "split":
+            return (remix(block[:, None], wanted) for block in resample(audio.blocks, *rates))
+        if channels != "mix":
+            raise UsageError(f"channels must be mix or split, not {channels!r}")
+        if audio.channels > wanted and not self._told_of_mixing:
+            self._told_of_mixing = True
+            log.warning("averaging %d channels into one; --channels split keeps them apart", audio.channels)
+        return (block[None] for block in resample((remix(block, wanted) for block in audio.blocks), *rates))
+
+    def _own(self, tokens: Any) -> Tokens:
+        tokens = tokens if isinstance(tokens, Tokens) else Tokens(tokens)
+        if (header := tokens.header) and header.vocabulary != self.vocabulary:
+            raise AudiotokError(
+                f"these tokens are from {header.model} (vocabulary {header.vocabulary[:8]}) and would be noise to "
+                f"{self.name} (vocabulary {self.vocabulary[:8]}); decode them with the model that made them"
+            )
+        return tokens
+
+    def _latents(self, embeddings: Any) -> Array:
+        latents, width = to_numpy(embeddings).astype(np.float32), self._model.codec.latent_width
+        if latents.ndim != 2 or len(latents) != width or not latents.size or not np.isfinite(latents).all():
+            raise AudiotokError(f"embeddings are finite numbers shaped [{width}, frames]; got {list(latents.shape)}")
+        return latents[None]
+
+
+@contextmanager
+def _opened(audio: Any, sample_rate: int | None) -> Iterator[Audio]:
+    if isinstance(audio, Audio):
+        yield audio
+    elif isinstance(audio, str | os.PathLike):
+        if sample_rate is not None:
+            raise UsageError("a file states its own sample rate; pass the path alone")
+        with read_audio(audio) as opened:
+            yield opened
+    else:
+        waveform, rate = audio if isinstance(audio, tuple) and len(audio) == 2 else (audio, sample_rate)
+        yield from_arrays([waveform], rate)
+
+
+def _measured(blocks: Iterable[Array], lengths: list[int]) -> Iterator[Array]:
+    for block in blocks:
+        lengths.append(block.shape[-1])
+        yield block
+
+
+def _merged(lanes: Iterable[Array], lane_channels: int) -> Iterator[Array]:
+    return (remix(block, lane_channels).reshape(len(block) * lane_channels, -1) for block in lanes)
+
+
+def _same_rows(blocks: Iterable[Array]) -> Iterator[Array]:
+    lanes = None
+    for block in blocks:
+        if len(block) != (lanes := lanes or len(block)):
+            raise AudiotokError(f"the codes change from {lanes} to {len(block)} channels")
+        yield block
