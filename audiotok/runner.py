@@ -21,7 +21,11 @@ Step = Callable[[Tensor, State, bool], Tensor]
 
 
 def choose_device(name: str | torch.device) -> torch.device:
-    available = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    available: dict[str, Callable[[], bool]] = {
+        "cuda": torch.cuda.is_available,
+        "mps": torch.backends.mps.is_available,
+        "cpu": lambda: True,
+    }
     if name == "auto":
         return torch.device(next(kind for kind, check in available.items() if check()))
     kind, colon, index = str(name).partition(":")
@@ -29,7 +33,7 @@ def choose_device(name: str | torch.device) -> torch.device:
         raise UsageError(f"the device must be auto, cpu, cuda, cuda:N or mps, not {name!r}")
     if not available[kind]() or (kind == "cuda" and int(index or 0) >= torch.cuda.device_count()):
         raise AudiotokError(f"torch finds no {name} device here; use --device cpu, or install a torch built for it")
-    return torch.device(kind, int(index) if index else None)
+    return torch.device(kind, int(index)) if index else torch.device(kind)
 
 
 class Runner:
@@ -42,7 +46,9 @@ class Runner:
 
     def __init__(self, codec: Codec, device: torch.device) -> None:
         self.codec, self.device = codec, device
-        self.tuned = device.type == "cpu" and os.environ.get(KERNELS_VARIABLE) != "plain" and kernels.tuned_kernels_work()
+        self.tuned = (
+            device.type == "cpu" and os.environ.get(KERNELS_VARIABLE) != "plain" and kernels.tuned_kernels_work()
+        )
         self._block_frames = max(1, round(BLOCK_SECONDS * codec.spec.frame_rate))
 
     def encode(self, audio: Iterable[Array], codebooks: int, *, live: bool = False) -> Iterator[Array]:

@@ -124,7 +124,9 @@ class Tokenizer:
             lanes = self._runner.decode([codes])
         # A lane of split tokens is one channel, and a mono source stays mono through a stereo model.
         lane_channels = 1 if len(codes) > 1 else min(source.channels, spec.channels)
-        rate = spec.sample_rate if sample_rate == "model" else source.sample_rate if sample_rate is None else sample_rate
+        rate = (
+            spec.sample_rate if sample_rate == "model" else source.sample_rate if sample_rate is None else sample_rate
+        )
         limits.check_sample_rate(rate)
         samples = resampled_length(source.samples, source.sample_rate, rate)
         blocks = fit(resample(_merged(lanes, lane_channels), spec.sample_rate, rate), samples)

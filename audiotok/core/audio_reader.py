@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -13,7 +14,7 @@ from av.container import InputContainer
 from audiotok.core.audio import Audio, check_finite
 from audiotok.core.blocks import Array
 from audiotok.core.errors import AudiotokError, blame, log
-from audiotok.core.files import PathLike, input_name, is_regular, open_input
+from audiotok.core.files import PathLike, file_digest, input_name, is_regular, open_input
 
 # No protocols: a playlist must not open other files or hosts. One probe packet saves 30 ms on a WAV.
 _OPTIONS = {"protocol_whitelist": "none", "max_probe_packets": "1"}
@@ -42,10 +43,10 @@ class _Pipe:
 
 
 @contextmanager
-def read_audio(path: PathLike, *, warn: bool = True) -> Iterator[Audio]:
+def read_audio(path: PathLike, *, name: str | None = None, warn: bool = True) -> Iterator[Audio]:
     """Open the first audio track. A file that seems cut short is read as far as it goes, with a warning."""
-    name = input_name(path)
-    with open_input(path) as file:
+    name = name or input_name(path)
+    with open_input(path, name) as file:
         pipe = None if is_regular(file) else _Pipe(file)
         head = b"" if pipe else file.peek(4)[:4]  # type: ignore[attr-defined]
         if not pipe and not head:
@@ -60,13 +61,9 @@ def read_audio(path: PathLike, *, warn: bool = True) -> Iterator[Audio]:
             track = _Track(container, name, pipe, warn)
             blocks = track.blocks()
             first = next(blocks)
-
-            def digest() -> str:
-                file.seek(0)
-                return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
-
+            digest = pipe.digest if pipe else partial(file_digest, file)
             stated = None if pipe else round(track.stated_seconds * track.rate) or None
-            yield Audio(track.rate, len(first), chain([first], blocks), stated, pipe.digest if pipe else digest)
+            yield Audio(track.rate, len(first), chain([first], blocks), stated, digest)
 
 
 class _Track:

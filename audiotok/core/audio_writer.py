@@ -34,6 +34,33 @@ _DEPTHS = {
 }
 
 
+class _Sink:
+    """Keeps a failed write, such as a full disk, for later: raised inside either library, it is hidden or garbled."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._descriptor, self.seekable = file.fileno(), file.seekable
+        self._error: OSError | None = None
+
+    def write(self, data: bytes) -> int:
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[os.write(self._descriptor, rest) :]
+        except OSError as error:
+            self._error = error
+        return len(data)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return os.lseek(self._descriptor, offset, whence)
+
+    def tell(self) -> int:
+        return self.seek(0, os.SEEK_CUR)
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error
+
+
 def write_audio(output: Output, audio: Audio, file_format: str = "wav", bits: str = "16") -> None:
     depth = _DEPTHS[bits]
     if output.is_protected and not _could_be(output, audio):
@@ -42,8 +69,10 @@ def write_audio(output: Output, audio: Audio, file_format: str = "wav", bits: st
     with output.open() as file:
         if file_format == "flac" and (audio.channels > _MAX_FLAC_CHANNELS or bits == "float"):
             raise AudiotokError(f"FLAC holds integers in at most {_MAX_FLAC_CHANNELS} channels; write a WAV")
+        sink = _Sink(file)
         # libsndfile cannot write either format without seeking.
-        (_write_stream if output.is_stream else _write_file)(file, audio, samples, file_format, depth)
+        (_write_stream if output.is_stream else _write_file)(sink, audio, samples, file_format, depth)
+        sink.check()
 
 
 def _could_be(output: Output, audio: Audio) -> bool:
@@ -70,10 +99,9 @@ def _quantized(blocks: Iterator[Array], depth: _Depth, name: str) -> Iterator[Ar
         log.warning("%s: %d samples were beyond full scale and were clipped; --bits float keeps them", name, clipped)
 
 
-def _write_file(file: BinaryIO, audio: Audio, samples: Iterator[Array], file_format: str, depth: _Depth) -> None:
+def _write_file(sink: _Sink, audio: Audio, samples: Iterator[Array], file_format: str, depth: _Depth) -> None:
     size = (audio.samples or 0) * audio.channels * depth.bits // 8
     container = "RF64" if file_format == "wav" and size > MAX_WAV_DATA_BYTES else file_format.upper()
-    sink = _CheckedFile(file)
     try:
         with soundfile.SoundFile(sink, "w", audio.sample_rate, audio.channels, depth.subtype, format=container) as out:
             # The PEAK chunk of a float WAV holds the time of writing, and the same input must give the same bytes.
@@ -84,39 +112,11 @@ def _write_file(file: BinaryIO, audio: Audio, samples: Iterator[Array], file_for
     except soundfile.LibsndfileError as error:
         sink.check()
         raise AudiotokError(f"cannot be written as {container}: {error.error_string}") from error
-    sink.check()
 
 
-class _CheckedFile:
-    """Keeps a failed write, such as a full disk, which libsndfile would hide or, while closing, ignore."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._descriptor = file.fileno()
-        self._error: OSError | None = None
-
-    def write(self, data: bytes) -> int:
-        rest = memoryview(data)
-        try:
-            while rest:
-                rest = rest[os.write(self._descriptor, rest) :]
-        except OSError as error:
-            self._error = error
-        return len(data)
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        return os.lseek(self._descriptor, offset, whence)
-
-    def tell(self) -> int:
-        return self.seek(0, os.SEEK_CUR)
-
-    def check(self) -> None:
-        if self._error:
-            raise self._error
-
-
-def _write_stream(file: BinaryIO, audio: Audio, samples: Iterator[Array], file_format: str, depth: _Depth) -> None:
+def _write_stream(sink: _Sink, audio: Audio, samples: Iterator[Array], file_format: str, depth: _Depth) -> None:
     layout = {1: "mono", 2: "stereo"}.get(audio.channels, f"{audio.channels} channels")
-    with av.open(file, "w", format=file_format) as container:
+    with av.open(sink, "w", format=file_format) as container:
         codec = depth.wav_codec if file_format == "wav" else "flac"
         stream = container.add_stream(codec, rate=audio.sample_rate, layout=layout, format=depth.frame_format)
         assert isinstance(stream, av.AudioStream)
@@ -124,4 +124,5 @@ def _write_stream(file: BinaryIO, audio: Audio, samples: Iterator[Array], file_f
             frame = av.AudioFrame.from_ndarray(block.reshape(1, -1), format=depth.frame_format, layout=layout)
             frame.sample_rate = audio.sample_rate
             container.mux(stream.encode(frame))
+            sink.check()
         container.mux(stream.encode(None))

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 
 from audiotok.core.files import PathLike
+from audiotok.core.spec import CodecSpec
 
 DEFAULT_MODEL = "mimi"
 MODEL_VARIABLE = "AUDIOTOK_MODEL"
@@ -14,10 +15,7 @@ class NamedModel:
     name: str
     repository: str | None  # None for a model inside the package
     revision: str | None
-    sample_rate: int
-    hop: int
-    codebook_size: int
-    codebooks: int
+    spec: CodecSpec
     default_codebooks: int
     licence: str
     checked: str  # what its tokens were compared with
@@ -32,10 +30,7 @@ CATALOG = {
             "mimi",
             "kyutai/mimi",
             "89091b3e466eb6a9d11e537bf26b144f194978f7",
-            sample_rate=24000,
-            hop=1920,
-            codebook_size=2048,
-            codebooks=32,
+            CodecSpec(24000, 1920, (2048,) * 32),
             default_codebooks=8,
             licence="CC-BY-4.0",
             checked="published weights",

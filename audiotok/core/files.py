@@ -34,17 +34,17 @@ def is_regular(file: BinaryIO) -> bool:
 
 
 @contextmanager
-def open_input(path: PathLike) -> Iterator[BinaryIO]:
-    with blame(input_name(path)):
+def open_input(path: PathLike, name: str | None = None) -> Iterator[BinaryIO]:
+    with blame(name or input_name(path)):
         if path == PIPE and sys.stdin.isatty():
             raise UsageError("is a terminal; pipe a file in, or give its path")
         with open(sys.stdin.fileno() if path == PIPE else path, "rb", closefd=path != PIPE) as file:
             yield file
 
 
-def file_digest(path: PathLike) -> str:
-    with open_input(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+def file_digest(file: BinaryIO) -> str:
+    file.seek(0)
+    return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def already_exists(path: PathLike) -> AudiotokError:

@@ -10,7 +10,9 @@ _KNEE_HZ, _KNEE_MEL, _MELS_PER_NEPER = 1000, 15, 27 / np.log(6.4)  # linear belo
 def mel_edges(sample_rate: int, bands: int) -> Array:
     """The `bands + 2` corner frequencies, from 0 Hz to half the rate."""
     nyquist = sample_rate / 2 / _KNEE_HZ
-    mels = np.linspace(0, _KNEE_MEL + np.log(nyquist) * _MELS_PER_NEPER if nyquist > 1 else _KNEE_MEL * nyquist, bands + 2)
+    mels = np.linspace(
+        0, _KNEE_MEL + np.log(nyquist) * _MELS_PER_NEPER if nyquist > 1 else _KNEE_MEL * nyquist, bands + 2
+    )
     return _KNEE_HZ * np.where(mels < _KNEE_MEL, mels / _KNEE_MEL, np.exp((mels - _KNEE_MEL) / _MELS_PER_NEPER))
 
 

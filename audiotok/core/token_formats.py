@@ -56,7 +56,7 @@ def load(file: BinaryIO, *, needs_metadata: bool) -> tuple[Tensors, Header | Non
         fields = dict(json.loads(metadata[METADATA_KEY])) if METADATA_KEY in metadata else None
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise AudiotokError(_DAMAGED) from error
-    if fields is None and needs_metadata:
+    if fields is None and (needs_metadata or any('"checksum"' in text for text in metadata.values())):
         raise AudiotokError(f"has no audiotok header, so it {_DAMAGED}")
     header = None if fields is None else _verified_header(fields, tensors)
     if "codes" not in tensors:

@@ -1,12 +1,12 @@
 """Codes together with what is needed to decode them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from audiotok.core import token_formats
+from audiotok.core import fsq, token_formats
 from audiotok.core.audio import to_numpy
 from audiotok.core.blocks import Array
-from audiotok.core.codes import check_shape, validated
+from audiotok.core.codes import check_shape, orient, validated
 from audiotok.core.errors import AudiotokError, UsageError, blame
 from audiotok.core.files import Output, PathLike, open_input, output_name
 from audiotok.core.formats import TOKEN_FORMATS, choose_format, suffix_of
@@ -50,6 +50,26 @@ class Tokens:
             return token_formats.dump_npy(codes)
         scales = {} if self.scales is None else {"scales": self.scales}
         return token_formats.dump_safetensors({"codes": codes, **scales}, self.header)
+
+    def regroup(self, to: str, *, source: str | None = None, axes: str | None = None) -> "Tokens":
+        """The same FSQ digits in the layout `to`. A bare array needs its present layout as `source`."""
+        target, header = fsq.parse_layout(to), self.header
+        if header and not header.fsq:
+            raise AudiotokError(
+                f"holds RVQ tokens, from {header.model}: their ids name learned vectors and have no digits to regroup; "
+                "keep fewer with --codebooks when encoding, or use an FSQ model such as compact (16x4^5, 20x4^4, ...)"
+            )
+        stated = header.fsq if header else source
+        if not stated:
+            raise UsageError("a bare array does not know its FSQ layout; pass it as --from, such as --from 16x4^5")
+        layout = fsq.parse_layout(stated)
+        if source and fsq.parse_layout(source) != layout:
+            raise AudiotokError(f"has the layout {stated}, not {source}; leave out --from")
+        fsq.check_lossless(layout, target)
+        codes = self.codes if header else orient(self.codes, range(len(layout), len(layout) + 1), axes)
+        codes = fsq.regroup(validated(codes, fsq.sizes(layout)), layout, target)
+        header = header and replace(header, codebook_sizes=fsq.sizes(target), fsq=fsq.format_layout(target))
+        return Tokens(codes, header, self.scales)
 
     @property
     def bitrate(self) -> float | None:

@@ -1,5 +1,5 @@
 """One file for each family of codecs: its config, and its networks as lists of shared layers."""
 
-from audiotok.families import mimi
+from audiotok.families import compact, mimi
 
-FAMILIES = (mimi.FAMILY,)
+FAMILIES = (compact.FAMILY, mimi.FAMILY)

@@ -36,7 +36,9 @@ class WindowedAttention(Layer):
         self.projections, self.head_size, self.window, self.rotary = (query, key, value), head_size, window, rotary
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
-        query, key, value = (project(x, state, final).unflatten(2, (-1, self.head_size)) for project in self.projections)
+        query, key, value = (
+            project(x, state, final).unflatten(2, (-1, self.head_size)) for project in self.projections
+        )
         rows = x.shape[1]
         if not rows:
             return query.flatten(2)

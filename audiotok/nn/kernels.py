@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -141,3 +142,16 @@ def elu(x: Tensor, tuned: bool) -> Tensor:
 def argmax(scores: Tensor, tuned: bool) -> Tensor:
     """The first of the highest along the last axis. numpy's is five times as fast as torch's."""
     return torch.from_numpy(scores.numpy().argmax(axis=-1)) if tuned else scores.argmax(dim=-1)
+
+
+def rfft(frames: Tensor, tuned: bool) -> Tensor:
+    """Along the last axis. torch's rounds differently on one thread and on several; numpy's does not."""
+    if tuned or not frames.numel():
+        return torch.from_numpy(np.fft.rfft(frames.detach().cpu().numpy())).to(frames.device)
+    return torch.fft.rfft(frames)
+
+
+def irfft(spectra: Tensor, size: int, tuned: bool) -> Tensor:
+    if tuned or not spectra.numel():
+        return torch.from_numpy(np.fft.irfft(spectra.detach().cpu().numpy(), size)).to(spectra.device)
+    return torch.fft.irfft(spectra, size)

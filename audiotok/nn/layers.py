@@ -21,6 +21,16 @@ class Linear(Layer):
         return self._product(x, state.tuned)
 
 
+class FixedLinear(Layer):
+    """A product with a constant matrix [outputs, inputs]."""
+
+    def __init__(self, matrix: Tensor) -> None:
+        self._product = kernels.Product(lambda: (matrix, None), len(matrix))
+
+    def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
+        return self._product(x, state.tuned)
+
+
 def causal(kernel: int, stride: int = 1, dilation: int = 1, mode: PadMode = "zeros") -> Padding:
     return Padding((kernel - 1) * dilation + 1 - stride, 0, mode, whole_hops=True)
 
@@ -42,9 +52,10 @@ class Conv(Layer):
         dilation: int = 1,
         groups: int = 1,
         bias: bool = True,
+        init: Init = fan_in_uniform,
     ) -> None:
         shape = (outputs, inputs // groups, kernel)
-        weight, offset = weights.weight(shape), weights.bias(outputs, bias)
+        weight, offset = weights.weight(shape, init), weights.bias(outputs, bias)
         self._framer = Framer((kernel - 1) * dilation + 1, stride, padding or Padding()) if kernel > 1 else None
         self._kernel = kernels.Convolution(lambda: (weight(), offset), shape, stride, dilation, groups)
 

@@ -2,13 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from audiotok.core import fsq
 from audiotok.nn import kernels
 from audiotok.nn.stream import Layer, State
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """The vectors that one codebook saw in a training step, and the rows that it chose for them."""
+
+    codebook: "Codebook"
+    vectors: Tensor
+    codes: Tensor
 
 
 class Quantizer(ABC):
@@ -22,6 +33,10 @@ class Quantizer(ABC):
     def decode(self, codes: Tensor, state: State) -> Tensor:
         """The latents for any leading codebooks; the others add nothing."""
 
+    @abstractmethod
+    def straight_through(self, latents: Tensor, kept: Tensor, assignments: list[Assignment]) -> Tensor:
+        """Encode and decode for training, passing gradients on. Item b of the batch keeps `kept[b]` codebooks."""
+
 
 class Codebook(Quantizer):
     """The nearest of `size` rows."""
@@ -29,17 +44,65 @@ class Codebook(Quantizer):
     def __init__(self, rows: Callable[[], Tensor], size: int) -> None:
         def arrange() -> kernels.WeightAndBias:
             # The nearest row e has the highest x.e - |e|^2 / 2, which is one product with a bias.
-            return self._rows(), self._rows().square().sum(dim=1) / -2
+            return self.rows(), self.rows().square().sum(dim=1) / -2
 
         self.sizes = (size,)
-        self._rows = kernels.Derived(rows)
+        self.rows = kernels.Derived(rows)
         self._scores = kernels.Product(arrange, size)
 
     def encode(self, latents: Tensor, codebooks: int, state: State) -> Tensor:
         return kernels.argmax(self._scores(latents, state.tuned), state.tuned)[..., None]
 
     def decode(self, codes: Tensor, state: State) -> Tensor:
-        return functional.embedding(codes[..., 0], self._rows())
+        return functional.embedding(codes[..., 0], self.rows())
+
+    def straight_through(self, latents: Tensor, kept: Tensor, assignments: list[Assignment]) -> Tensor:
+        latents, used = latents.float(), kept > 0
+        with torch.no_grad(), torch.autocast(latents.device.type, enabled=False):
+            codes = self.encode(latents, 1, State())
+            rounding = self.decode(codes, State()) - latents
+        assignments.append(Assignment(self, latents[used].flatten(0, 1), codes[used].flatten()))
+        return (latents + rounding) * used[:, None, None]
+
+
+class Fsq(Quantizer):
+    """Finite scalar quantization: each channel is squashed and rounded to one of its few levels.
+
+    NeMo's levels include zero, so an even number of them is lopsided. `centred` ones lie evenly from -1 to 1.
+    """
+
+    def __init__(self, layout: fsq.Layout, device: torch.device, *, centred: bool, eps: float = 1e-3) -> None:
+        self.sizes, self._layout = fsq.sizes(layout), layout
+        levels = torch.tensor(fsq.digits(layout))
+        offset, half = (levels % 2 == 0) * 0.5, levels // 2
+        amplitude = (levels if centred else levels - 1) / 2 * (1 - eps)
+        shift = torch.zeros(len(levels)) if centred else (offset / amplitude).tan()
+        zero = half - offset if centred else half.float()  # the digit that stands for 0, and its distance from -1
+        places = torch.cat([torch.tensor((1, *each[:-1])).cumprod(0) for each in layout])
+        owners = torch.tensor([row for row, each in enumerate(layout) for _ in each])
+        self._amplitude, self._shift, self._offset, self._zero = (
+            t.to(device) for t in (amplitude, shift, offset, zero)
+        )
+        self._levels, self._half, self._places, self._owners = (t.to(device) for t in (levels, half, places, owners))
+
+    def compress(self, latents: Tensor) -> Tensor:
+        return self._amplitude * (latents.float() + self._shift).tanh() - self._offset
+
+    def encode(self, latents: Tensor, codebooks: int, state: State) -> Tensor:
+        totals = ((self.compress(latents).round().long() + self._half) * self._places).split(
+            [len(each) for each in self._layout], dim=-1
+        )
+        return torch.stack([digits.sum(dim=-1) for digits in totals[:codebooks]], dim=-1)
+
+    def decode(self, codes: Tensor, state: State) -> Tensor:
+        used = len(fsq.digits(self._layout[: codes.shape[-1]]))
+        digits = codes[..., self._owners[:used]] // self._places[:used] % self._levels[:used]
+        return functional.pad((digits - self._zero[:used]) / self._zero[:used], (0, len(self._levels) - used))
+
+    def straight_through(self, latents: Tensor, kept: Tensor, assignments: list[Assignment]) -> Tensor:
+        compressed = self.compress(latents)
+        digits = compressed + (compressed.round() - compressed).detach() + self._half
+        return (digits - self._zero) / self._zero * (self._owners < kept[:, None, None])
 
 
 class Projected(Quantizer):
@@ -53,6 +116,10 @@ class Projected(Quantizer):
 
     def decode(self, codes: Tensor, state: State) -> Tensor:
         return self.project_out(self.inner.decode(codes, state), state, True)
+
+    def straight_through(self, latents: Tensor, kept: Tensor, assignments: list[Assignment]) -> Tensor:
+        quantized = self.inner.straight_through(self.project_in(latents, State(), True), kept, assignments)
+        return self.project_out(quantized, State(), True)
 
 
 class Summed(Quantizer):
@@ -79,6 +146,11 @@ class Summed(Quantizer):
         first, *others = (part.decode(codes[..., rows], state) for part, rows in self._spans(codes.shape[-1]))
         return sum(others, first)
 
+    def straight_through(self, latents: Tensor, kept: Tensor, assignments: list[Assignment]) -> Tensor:
+        spans = self._spans(len(self.sizes))
+        first, *others = (part.straight_through(latents, kept - rows.start, assignments) for part, rows in spans)
+        return sum(others, first)
+
 
 class Rvq(Summed):
     """RVQ: each stage quantizes what the stages before it left."""
@@ -89,3 +161,10 @@ class Rvq(Summed):
             codes.append(stage.encode(latents, 1, state))
             latents = latents - stage.decode(codes[-1], state)
         return torch.cat(codes, dim=-1)
+
+    def straight_through(self, latents: Tensor, kept: Tensor, assignments: list[Assignment]) -> Tensor:
+        # The first stage passes the gradient on, which cancels it in the residual: it counts once, not once a stage.
+        residual = latents
+        for index, stage in enumerate(self.parts):
+            residual = residual - stage.straight_through(residual, kept - index, assignments)
+        return latents - residual

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+# The release that the figures in docs/ were measured with.
+TORCH ?= torch==2.13.0
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint test-peers benchmark
+
+demo: $(VENV)/.ready
+	$(BIN)/audiotok roundtrip tests/data/synthetic-speech.flac demo/decoded.wav --plot demo/plot.png --overwrite
+	@echo "The clip is synthetic speech. Listen to demo/decoded.wav and look at demo/plot.png."
+
+test: lint
+	$(BIN)/pytest -q
+
+lint: $(VENV)/.ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test-peers: $(VENV)/.peers
+	$(BIN)/pytest -q -m peers
+
+benchmark: $(VENV)/.peers
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(VENV)/.ready: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[dev]'
+	touch $@
+
+$(VENV)/.peers: $(VENV)/.ready benchmarks/requirements.txt benchmarks/requirements-no-deps.txt
+	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt
+	$(BIN)/pip install --quiet --no-deps --requirement benchmarks/requirements-no-deps.txt
+	touch $@

@@ -1,0 +1,99 @@
+"""What `roundtrip` does to one file: encode, decode, and score the result against the source."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from audiotok.batch.jobs import Encoding, Job, Result, token_facts
+from audiotok.batch.models import Models
+from audiotok.batch.plan import Item
+from audiotok.core.audio import Audio
+from audiotok.core.audio_reader import read_audio
+from audiotok.core.audio_writer import write_audio
+from audiotok.core.blocks import Array, regroup, remix
+from audiotok.core.files import Output, input_name, is_stream, open_input
+from audiotok.core.progress import Progress
+from audiotok.quality.metrics import PIECE_SECONDS, Scores, codebook_use
+from audiotok.quality.plot import Picture, check_plotting
+
+AVERAGED = ("bitrate", "encode_speed", "decode_speed", "mel_distance", "si_sdr", "pesq", "stoi", "codebook_use")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoundtripJob(Job):
+    encoding: Encoding
+    bits: str = "16"
+    plot: str | None = None
+
+    def run(self, item: Item, models: Models, progress: Progress) -> Result:
+        if self.plot:
+            check_plotting()
+        name = input_name(item.source)
+        with _rereadable(item.source) as source, read_audio(source, name=name, warn=False) as original:
+            self.encoding.check(models)
+            tokenizer = models.load(self.encoding.model)
+            started = time.perf_counter()
+            tokens = self.encoding.encode(source, models, progress, name)
+            encode_seconds = time.perf_counter() - started
+            comparison = _Comparison(original, tokenizer.decode_audio(tokens), with_picture=bool(self.plot))
+            audio = progress.follow(f"decoding {name}", comparison.audio)
+            if item.target:
+                write_audio(self._output(item), audio, self.format, self.bits)
+            for _ in audio.blocks:
+                pass
+        if self.plot and comparison.picture:
+            Output(self.plot, overwrite=self.overwrite).write(comparison.picture.png(tokens))
+        assert tokens.header
+        seconds, use = tokens.header.source.seconds, codebook_use(tokens.codes, tokens.header.codebook_sizes)
+        speeds = {"encode_speed": seconds / encode_seconds, "decode_speed": seconds / comparison.decode_seconds}
+        quality = {**comparison.scores.result(), "codebook_use": float(np.mean(use)), "use_by_codebook": use}
+        setup = {"device": str(tokenizer.device), "kernels": tokenizer.kernels}
+        return Result(item, "done", token_facts(tokens) | setup | speeds | quality)
+
+
+class _Comparison:
+    """`audio` is the decoded audio, scored and timed as it is read."""
+
+    def __init__(self, original: Audio, decoded: Audio, *, with_picture: bool) -> None:
+        self.scores = Scores(decoded.sample_rate)
+        self.picture = Picture(decoded.sample_rate, decoded.samples or 1) if with_picture else None
+        self.decode_seconds = 0.0
+        self.audio = replace(decoded, blocks=self._pieces(original, decoded))
+
+    def _pieces(self, original: Audio, decoded: Audio) -> Iterator[Array]:
+        size = PIECE_SECONDS * decoded.sample_rate
+        pieces = regroup(decoded.blocks, size)
+        for source in regroup((remix(block, decoded.channels) for block in original.blocks), size):
+            started = time.perf_counter()
+            piece = next(pieces)
+            self.decode_seconds += time.perf_counter() - started
+            self.scores.add(source, piece)
+            if self.picture:
+                self.picture.add(source, piece)
+            yield piece
+
+
+@contextmanager
+def _rereadable(source: str) -> Iterator[str]:
+    """The source is read twice, so a pipe goes to a temporary file first."""
+    if not is_stream(source):
+        yield source
+        return
+    with tempfile.TemporaryDirectory(prefix="audiotok-") as folder:
+        with open_input(source) as pipe, open(f"{folder}/input", "wb") as copy:
+            shutil.copyfileobj(pipe, copy)
+        yield copy.name
+
+
+def means(results: list[Result]) -> dict[str, Any]:
+    """Over the files that have each score."""
+    facts = [result.facts for result in results if result.facts]
+    columns = {name: [each[name] for each in facts if each[name] is not None] for name in AVERAGED}
+    averages = {name: float(np.mean(values)) if values else None for name, values in columns.items()}
+    return {"files": len(facts), "seconds": sum(each["seconds"] for each in facts), **averages}

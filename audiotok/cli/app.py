@@ -1,0 +1,60 @@
+"""The commands, and what their errors mean for the exit status."""
+
+from typing import Annotated
+
+import typer
+
+from audiotok import __version__
+from audiotok.cli import convert, decode, encode, info, models, roundtrip, train
+from audiotok.cli.terminal import start_logging
+from audiotok.core.errors import AudiotokError, UsageError, log
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # plain help needs no import of rich
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in (
+    encode.encode,
+    decode.decode,
+    roundtrip.roundtrip,
+    convert.convert,
+    info.info,
+    models.models,
+    train.train,
+):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"audiotok {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _audiotok(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Turn audio into discrete tokens and back.
+
+    \b
+    audiotok encode in.wav out.tok
+    audiotok decode out.tok out.wav
+    """
+
+
+def run(arguments: list[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    start_logging()
+    try:
+        app(arguments, prog_name="audiotok")
+    except SystemExit as finished:
+        return int(finished.code or 0)
+    except AudiotokError as error:
+        log.error("%s", error)
+        return 2 if isinstance(error, UsageError) else 1
+    return 0

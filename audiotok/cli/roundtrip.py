@@ -1,0 +1,79 @@
+import sys
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from audiotok.cli import options
+from audiotok.cli.terminal import bitrate, counted, duration, print_json, print_table
+from audiotok.core.errors import UsageError
+
+
+def roundtrip(
+    source: options.AudioIn,
+    target: Annotated[str | None, Argument(metavar="[OUT]", help="Where to keep the decoded audio.")] = None,
+    model: options.Model = None,
+    codebooks: options.Codebooks = None,
+    channels: options.Channels = "mix",
+    segment: options.Segment = None,
+    overlap: options.Overlap = None,
+    plot: Annotated[str | None, Option(metavar="PNG", help="Draw both spectrograms and the tokens.")] = None,
+    file_format: options.AudioFormat = None,
+    bits: options.Bits = "16",
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
+    quiet: options.Quiet = False,
+    as_json: options.Json = False,
+) -> None:
+    """Encode and decode, and report bitrate, speed and quality.
+
+    \b
+    audiotok roundtrip talk.wav heard.wav --plot talk.png
+    audiotok roundtrip clips/ --codebooks 8 --json
+    """
+    from audiotok.batch.jobs import Encoding
+    from audiotok.batch.plan import Item
+    from audiotok.batch.roundtrip import RoundtripJob, means
+    from audiotok.cli.running import Run, exit_if_failed
+    from audiotok.core.catalog import DEFAULT_MODEL, chosen_model
+    from audiotok.core.files import PIPE
+    from audiotok.core.formats import AUDIO_FORMATS, AUDIO_SUFFIXES, choose_format
+
+    model = chosen_model(model) or DEFAULT_MODEL
+    run = Run(source, target, AUDIO_SUFFIXES, AUDIO_FORMATS, file_format, quiet=quiet, as_json=as_json)
+    if plot is not None:
+        if plot in ("", PIPE) or not run.plan.is_single:
+            raise UsageError("--plot draws one recording into one file")
+        choose_format(plot, None, ("png",))
+    encoding = Encoding(model=model, codebooks=codebooks, channels=channels, segment=segment, overlap=overlap)
+    job = RoundtripJob(format=run.format, overwrite=overwrite, encoding=encoding, bits=bits, plot=plot)
+    results = run.execute(job, model, device, Item(source, plot))
+    scored = [result.facts for result in results if result.facts]
+    if as_json:
+        files = [result.to_json() for result in results]
+        print_json(files[0] if run.plan.is_single else {"mean": means(results), "files": files})
+    elif scored:
+        facts = scored[0] if run.plan.is_single else scored[0] | means(results)
+        print_table(_rows(facts), sys.stderr if target == PIPE else None)
+    exit_if_failed(results)
+
+
+def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
+    from audiotok.quality.metrics import has_speech_metrics
+
+    def score(name: str, form: str, absent: str = "undefined for this audio") -> str:
+        return absent if facts[name] is None else form.format(facts[name])
+
+    speech = {} if has_speech_metrics() else {"absent": "needs the metrics extra"}
+    files = f" in {counted(facts['files'], 'file')}; means follow" if "files" in facts else ""
+    return [
+        ("model", f"{facts['model']} ({facts['device']}, {facts['kernels']} kernels)"),
+        ("audio", duration(facts["seconds"]) + files),
+        ("bitrate", f"{bitrate(facts['bitrate'])}, {counted(facts['codebooks'], 'codebook')}"),
+        ("encode", score("encode_speed", "{:.1f}x real time")),
+        ("decode", score("decode_speed", "{:.1f}x real time")),
+        ("mel distance", score("mel_distance", "{:.3f}")),
+        ("SI-SDR", score("si_sdr", "{:.1f} dB")),
+        ("PESQ-WB", score("pesq", "{:.2f}", **speech)),
+        ("STOI", score("stoi", "{:.3f}", **speech)),
+        ("codebook use", score("codebook_use", "{:.1%} of codes")),
+    ]

@@ -1,0 +1,44 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from audiotok.cli import options
+from audiotok.cli.terminal import print_json, reporting, set_quiet
+from audiotok.core.errors import log
+
+
+def train(
+    data: Annotated[Path, Argument(metavar="DATA", help="A folder of audio, of any size.")],
+    out: Annotated[Path, Argument(metavar="OUT", help="The folder for the checkpoint, which --model loads.")],
+    steps: Annotated[int | None, Option(metavar="N", min=1, help="Train for N steps.")] = None,
+    minutes: Annotated[float | None, Option(metavar="N", help="Train for N minutes. [default: 60]")] = None,
+    init: Annotated[str | None, Option(metavar="M", help="Start from this model's weights.")] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="The model's shape and the recipe.")] = None,
+    cache: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Keep the decoded audio here for other runs. [default: in OUT, until done]"),
+    ] = None,
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
+    quiet: options.Quiet = False,
+    as_json: options.Json = False,
+) -> None:
+    """Train a codec on a folder of audio. The same command resumes a stopped run.
+
+    \b
+    audiotok train recordings/ my-codec/ --minutes 90
+    audiotok encode talk.wav talk.tok --model my-codec/
+    """
+    from audiotok.train import loop
+    from audiotok.train.config import read_config
+
+    set_quiet(quiet)
+    budget, recipe = loop.Budget(steps, minutes), read_config(config)
+    with reporting() as progress:
+        scores = loop.train(
+            data, out, recipe, budget, init=init, device=device, cache=cache, overwrite=overwrite, progress=progress
+        )
+    log.info("%s: trained; use it with --model", out)
+    if as_json:
+        print_json(scores)

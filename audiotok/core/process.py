@@ -1,0 +1,19 @@
+"""Settings for a whole process, so only for those that audiotok owns. Call them before importing torch."""
+
+import ctypes
+import gc
+import os
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def tune_process() -> None:
+    # Importing torch makes a million lasting objects, which the collector would scan again and again.
+    gc.set_threshold(100_000, 50, 50)
+    # Every fresh page costs a fault. So keep freed memory for the next block, and ask for huge pages.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)

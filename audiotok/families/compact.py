@@ -1,0 +1,154 @@
+"""audiotok's own family: an STFT, gated ConvNeXt blocks on both sides of FSQ or RVQ, and an inverse STFT."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from audiotok.core.errors import AudiotokError
+from audiotok.core.schema import Count, parse
+from audiotok.core.spec import CodecSpec
+from audiotok.families.family import Family, Settings
+from audiotok.nn.codec import Codec
+from audiotok.nn.framing import Padding, whole_frames
+from audiotok.nn.layers import Conv, FixedLinear, Linear, gelu, layer_norm, symmetric
+from audiotok.nn.quantizers import Codebook, Fsq, Projected, Quantizer, Rvq
+from audiotok.nn.spectral import Istft, Stft, power
+from audiotok.nn.stream import Chain, Layer, Map, Parallel, Residual
+from audiotok.nn.weights import Shape, Weights, fan_in_uniform
+
+_NORM_EPS = 1e-5
+_POWER_FLOOR = 1e-10  # well under the noise of 16-bit audio
+_GAIN_RANGE = 3.0  # stretches the predicted log gain, which has far to go between silence and full scale
+_MAX_LOG_GAIN = 8.0
+
+
+@dataclass(frozen=True)
+class Config:
+    """Saved checkpoints state every field, so these defaults only shape new models."""
+
+    model_type: Literal["compact"] = "compact"
+    sample_rate: int = 24000
+    hop: int = 320
+    width: int = 256
+    hidden: int = 640
+    encoder_blocks: int = 6
+    decoder_blocks: int = 6
+    kernel: int = 5
+    lookahead: Count = 2  # frames, in each block
+    gain_points: int = 48
+    quantizer: Literal["fsq", "rvq"] = "fsq"
+    codebooks: int = 16
+    levels: tuple[int, ...] = (4, 4, 4, 4, 4)  # FSQ only
+    codebook_size: int = 1024  # RVQ only
+    codebook_width: int = 80  # RVQ only
+
+    def __post_init__(self) -> None:
+        if self.hop % 2 or self.lookahead >= self.kernel or min(self.levels, default=0) < 2 or self.gain_points < 2:
+            raise AudiotokError("hop must be even, lookahead below kernel, and levels and gain_points at least 2")
+
+
+def build(settings: Settings, weights: Weights) -> Codec:
+    config = parse(Config, settings)
+    hop, width, bins = config.hop, config.width, config.hop + 1
+    window = torch.hann_window(2 * hop, dtype=torch.float64).sqrt().to(weights.device, torch.float32)
+    encoder = Chain(
+        whole_frames(hop),
+        Stft(window, hop, symmetric(hop // 2)),
+        Map(_features),
+        Linear(weights / "encoder.input", 3 * bins, width),
+        _blocks(config, weights / "encoder", config.encoder_blocks),
+    )
+    layout = (config.levels,) * config.codebooks if config.quantizer == "fsq" else None
+    if layout:
+        inner: Quantizer = Fsq(layout, weights.device, centred=True)
+        inner_width = config.codebooks * len(config.levels)
+    else:
+        inner = Rvq([_codebook(config, weights / f"quantizer.codebooks.{i}") for i in range(config.codebooks)])
+        inner_width = config.codebook_width
+    quantizer = Projected(
+        Linear(weights / "quantizer.input", width, inner_width),
+        inner,
+        Linear(weights / "quantizer.output", inner_width, width),
+    )
+    decoder = Chain(
+        _blocks(config, weights / "decoder", config.decoder_blocks),
+        Parallel(
+            Linear(weights / "decoder.spectrum", width, 2 * bins),
+            Chain(
+                Linear(weights / "decoder.gain", width, config.gain_points, init=torch.zeros),
+                FixedLinear(_GAIN_RANGE * _interpolation(config.gain_points, bins).to(weights.device)),
+            ),
+            merge=_spectrum,
+        ),
+        Istft(window, hop, trim=hop // 2),
+    )
+    spec = CodecSpec(config.sample_rate, hop, quantizer.sizes, layout)
+    return Codec(spec, encoder, quantizer, decoder, width, decoder_keys=("decoder.",))
+
+
+def _features(spectra: Tensor) -> Tensor:
+    """Real and imaginary parts with the magnitude's square root, at one level for all frames, and the log magnitude."""
+    powers = power(spectra) + _POWER_FLOOR
+    magnitudes = powers.sqrt()
+    scale = (magnitudes * magnitudes.mean(dim=-1, keepdim=True)).rsqrt()
+    return torch.cat([spectra.real * scale, spectra.imag * scale, powers.log() / 8 + 0.75], dim=-1)
+
+
+def _blocks(config: Config, weights: Weights, count: int) -> Layer:
+    width, past = config.width, config.kernel - 1 - config.lookahead
+
+    def near_identity(shape: Shape) -> Tensor:
+        return fan_in_uniform(shape) / 2 + torch.eye(config.kernel)[past]
+
+    padding = Padding(past, config.lookahead)
+    blocks = [
+        Residual(
+            layer_norm(block / "norm", width, _NORM_EPS),
+            Conv(block / "mix", width, width, config.kernel, padding, groups=width, bias=False, init=near_identity),
+            Parallel(
+                Chain(Linear(block / "gate", width, config.hidden, bias=False), gelu()),
+                Linear(block / "up", width, config.hidden, bias=False),
+                merge=torch.mul,
+            ),
+            Linear(block / "down", config.hidden, width, bias=False, init=torch.zeros),
+        )
+        for block in (weights / "blocks" / index for index in range(count))
+    ]
+    return Chain(*blocks, layer_norm(weights / "norm", width, _NORM_EPS))
+
+
+def _codebook(config: Config, weights: Weights) -> Quantizer:
+    rows = weights.take("rows", (config.codebook_size, config.codebook_width), torch.randn)
+    return Codebook(lambda: rows, config.codebook_size)
+
+
+def _interpolation(points: int, bins: int) -> Tensor:
+    """[bins, points]: linear between points that are evenly spaced in log frequency, but no closer than bins."""
+    positions = (torch.arange(bins, dtype=torch.float64) / 12).log1p()
+    positions *= (points - 1) / positions[-1]
+    return (1 - (positions[:, None] - torch.arange(points)).abs()).clamp(min=0).float()
+
+
+def _spectrum(parts: Tensor, log_gain: Tensor) -> Tensor:
+    real, imaginary = parts.float().chunk(2, dim=-1)
+    gain = (log_gain.float() - 2).clamp(max=_MAX_LOG_GAIN).exp()
+    return torch.complex(real * gain, imaginary * gain)
+
+
+def recognises(settings: Settings, keys: Collection[str]) -> bool:
+    return settings.get("model_type") == "compact"
+
+
+_TINY = {"model_type": "compact", "hop": 16, "width": 16, "hidden": 24, "encoder_blocks": 2, "decoder_blocks": 2}
+FAMILY = Family(
+    "compact",
+    recognises,
+    build,
+    {
+        "compact-fsq": {**_TINY, "gain_points": 4, "codebooks": 4, "levels": [4, 3]},
+        "compact-rvq": {**_TINY, "quantizer": "rvq", "codebooks": 3, "codebook_size": 16, "codebook_width": 6},
+    },
+)

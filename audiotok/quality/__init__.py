@@ -1,0 +1,1 @@
+"""How close decoded audio is to its source."""

@@ -1,0 +1,99 @@
+"""Held-out clips, and random training batches that depend only on the seed and the step."""
+
+import hashlib
+import os
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from audiotok.core.blocks import Array
+from audiotok.core.errors import AudiotokError, blame
+from audiotok.train.config import DataConfig
+from audiotok.train.corpus import Corpus, Piece
+
+_VALIDATION_CLIPS, _VALIDATION_SECONDS = 48, 4
+_USUAL_GAIN_DB, _QUIET_GAIN_DB = (-12, 14), (-42, -12)
+_NARROWEST_HZ = 3400
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The model hears `audio * gain`. Its output is divided by `gain`, so quiet clips count as much as loud ones."""
+
+    audio: Array  # [clips, samples]
+    gain: Array  # [clips, 1]
+
+
+class Batches:
+    def __init__(self, corpus: Corpus, config: DataConfig, hop: int) -> None:
+        self._corpus, self._config, self._hop = corpus, config, hop
+        self._length = max(1, round(config.clip_seconds * corpus.sample_rate / hop)) * hop
+        with blame(corpus.folder):
+            self.training, self.held_out = _split(corpus.pieces, config.held_out)
+            self._cumulative = np.cumsum(_chances(self.training, config.shares))
+
+    def validation(self) -> list[Array]:
+        clips = []
+        for piece in self.held_out[:_VALIDATION_CLIPS]:
+            length = min(piece.samples, _VALIDATION_SECONDS * self._corpus.sample_rate)
+            whole = -(-max(length, self._length) // self._hop) * self._hop
+            clips.append(self._corpus.read(piece, (piece.samples - length) // 2, whole))
+        return clips
+
+    def draw(self, random: np.random.Generator) -> Batch:
+        config = self._config
+        audio = np.stack([self._varied(random) for _ in range(config.clips)])
+        quiet = random.random(config.clips) < config.quiet
+        decibels = np.where(
+            quiet, random.uniform(*_QUIET_GAIN_DB, len(quiet)), random.uniform(*_USUAL_GAIN_DB, len(quiet))
+        )
+        gain = np.minimum(10 ** (decibels / 20), 1 / np.abs(audio).max(axis=1).clip(min=1e-6))
+        return Batch(audio, gain[:, None].astype(np.float32))
+
+    def _clip(self, random: np.random.Generator) -> Array:
+        piece = self.training[np.searchsorted(self._cumulative, random.random() * self._cumulative[-1])]
+        start = int(random.integers(max(0, piece.samples - self._length) + 1))
+        return self._corpus.read(piece, start, self._length) * np.float32(random.choice([-1, 1]))
+
+    def _varied(self, random: np.random.Generator) -> Array:
+        config, clip = self._config, self._clip(random)
+        if random.random() < config.mixed:
+            clip += self._clip(random) * random.uniform(0.05, 1)
+        if random.random() < config.narrowband:
+            frequencies = np.fft.rfftfreq(len(clip), 1 / self._corpus.sample_rate)
+            cutoff = random.uniform(min(_NARROWEST_HZ, frequencies[-1]), frequencies[-1])
+            clip = np.fft.irfft(np.fft.rfft(clip) * ((cutoff - frequencies) / 300).clip(0, 1), len(clip))
+        if random.random() < config.silenced:
+            # From one end, and now and then the whole clip.
+            clip[:: random.choice([-1, 1])][: int(random.uniform(0, 1.2) * len(clip))] = 0
+        return clip.astype(np.float32)
+
+
+def _split(pieces: list[Piece], share: float) -> tuple[list[Piece], list[Piece]]:
+    """Hold out whole files, chosen by a hash of their names, or the end of the only one."""
+    names = sorted({piece.file for piece in pieces}, key=lambda name: hashlib.sha256(os.fsencode(name)).digest())
+    if len(names) == 1:
+        *others, last = pieces
+        kept = last.samples * 9 // 10
+        if not kept:
+            raise AudiotokError("holds too little audio to train on")
+        end = replace(last, offset=last.offset + kept, samples=last.samples - kept)
+        return [*others, replace(last, samples=kept)], [end]
+    ranks = {name: rank for rank, name in enumerate(names[: min(len(names) - 1, max(1, round(share * len(names))))])}
+    held_out = sorted((piece for piece in pieces if piece.file in ranks), key=lambda p: (p.index, ranks[p.file]))
+    return [piece for piece in pieces if piece.file not in ranks], held_out
+
+
+def _chances(pieces: list[Piece], shares: dict[str, float]) -> Array:
+    """By duration within each subfolder that has a share. All other files split what the shares leave."""
+    folders = sorted(shares, key=len, reverse=True)
+    owners = np.array([next((f for f in folders if p.file.startswith(f.strip("/") + "/")), "") for p in pieces])
+    chances = np.array([piece.samples for piece in pieces], np.float64)
+    for folder, share in {**shares, "": max(0, 1 - sum(shares.values()))}.items():
+        inside = owners == folder
+        if folder and not inside.any():
+            raise AudiotokError(f"has no training audio under {folder}, which data.shares names")
+        chances[inside] *= share / max(1, chances[inside].sum())
+    if not chances.any():
+        raise AudiotokError("data.shares gives none of its audio a share")
+    return chances

@@ -1,0 +1,105 @@
+"""A folder of audio, decoded once into a file from which any clip can be read at no cost in memory."""
+
+import hashlib
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from threading import Lock
+from typing import BinaryIO
+
+import numpy as np
+
+from audiotok.core.audio_reader import read_audio
+from audiotok.core.blocks import Array, regroup, remix, resample
+from audiotok.core.errors import AudiotokError, blame, log
+from audiotok.core.files import Output
+from audiotok.core.progress import Progress
+
+NOMINAL_RMS = 0.05
+_PIECE_SECONDS = 60
+_MIN_RMS = 1e-4  # near-silence is not turned up into loud noise
+_STORED = np.dtype(np.float16)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A recording, or a minute of a longer one."""
+
+    file: str
+    index: int
+    offset: int
+    samples: int
+
+
+class Corpus:
+    """Mono pieces at one sample rate, each brought to the same loudness."""
+
+    def __init__(
+        self, folder: Path, files: list[str], cache: Path, sample_rate: int, threads: int, progress: Progress
+    ) -> None:
+        self.folder, self.sample_rate = folder, sample_rate
+        self._samples = cache / f"{fingerprint(folder, files)}-{sample_rate}.f16"
+        index = self._samples.with_suffix(".json")
+        if not (index.exists() and self._samples.exists()):
+            pieces = self._decode(files, threads, progress)
+            Output(index, overwrite=True).write(json.dumps([astuple(piece) for piece in pieces]).encode())
+        self.pieces = [Piece(*fields) for fields in json.loads(index.read_bytes())]
+
+    def read(self, piece: Piece, start: int, length: int) -> Array:
+        """`length` samples from `start`, with zeros past the piece's end."""
+        count = min(length, piece.samples - start)
+        clip = np.zeros(length, np.float32)
+        clip[:count] = np.fromfile(self._samples, _STORED, count, offset=(piece.offset + start) * _STORED.itemsize)
+        return clip
+
+    def _decode(self, files: list[str], threads: int, progress: Progress) -> list[Piece]:
+        progress.start("reading audio", len(files), "files")
+        pieces: list[Piece] = []
+        lock = Lock()
+        with Output(self._samples, overwrite=True).open() as store:
+            pool = ThreadPoolExecutor(threads)
+            try:
+                for stored in pool.map(lambda name: self._store(name, store, lock), files):
+                    pieces += stored
+                    progress.advance(1, "files")
+            finally:
+                pool.shutdown(cancel_futures=True)
+            if not pieces:
+                with blame(self.folder):
+                    raise AudiotokError("holds no audio that can be read")
+        return pieces
+
+    def _store(self, name: str, store: BinaryIO, lock: Lock) -> list[Piece]:
+        pieces: list[Piece] = []
+        full_disk = None
+        try:
+            with read_audio(self.folder / name, warn=False) as audio:
+                blocks = resample((remix(block, 1) for block in audio.blocks), audio.sample_rate, self.sample_rate)
+                for (samples,) in regroup(blocks, _PIECE_SECONDS * self.sample_rate):
+                    rms = max(_MIN_RMS, np.sqrt(np.square(samples, dtype=np.float64).mean()))
+                    levelled = (samples * np.float32(NOMINAL_RMS / rms)).astype(_STORED)
+                    with lock:
+                        pieces.append(Piece(name, len(pieces), store.tell() // _STORED.itemsize, len(samples)))
+                        try:
+                            store.write(levelled.data)
+                        except OSError as error:  # not this recording's fault
+                            full_disk = error
+                            break
+        except AudiotokError as error:
+            log.warning("%s (left out of training)", error)
+            return []
+        if full_disk:
+            raise full_disk
+        return pieces
+
+
+def fingerprint(folder: Path, files: list[str]) -> str:
+    """Of the names, sizes and first bytes, so that a copy of the folder on another machine resumes the same run."""
+    digest = hashlib.sha256()
+    for name in files:
+        with suppress(OSError), open(folder / name, "rb") as file:  # an unreadable file is reported when it is decoded
+            digest.update(os.fsencode(f"{name}:{os.fstat(file.fileno()).st_size}:") + file.read(1 << 14))
+    return digest.hexdigest()[:16]

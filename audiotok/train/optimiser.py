@@ -1,0 +1,75 @@
+"""Muon for the matrices and AdamW for the rest."""
+
+import torch
+from torch import Tensor
+
+from audiotok.train.config import OptimiserConfig
+
+_MOMENTUM = 0.9
+_UPDATE_RMS = 0.2  # about AdamW's, so that one learning rate serves both
+_NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.775, 2.0315), 5  # from Jordan et al., "Muon", 2024
+_MIN_MATRIX_SIDE = 16
+
+
+class Optimiser:
+    """torch's own Muon always iterates in bfloat16, which is very slow on a CPU that lacks it."""
+
+    def __init__(self, parameters: dict[str, Tensor], config: OptimiserConfig, dtype: torch.dtype) -> None:
+        self._parameters, self._config, self._dtype = list(parameters.values()), config, dtype
+        self._matrices = {key: tensor for key, tensor in parameters.items() if _is_matrix(tensor)}
+        self._others = {key: tensor for key, tensor in parameters.items() if key not in self._matrices}
+        self._momenta = {key: torch.zeros_like(tensor) for key, tensor in self._matrices.items()}
+        self._adam = torch.optim.AdamW(self._others.values(), betas=(0.9, 0.99), weight_decay=0, fused=True)
+
+    @torch.no_grad()
+    def step(self, learning_rate: float) -> bool:
+        """Apply and clear the gradients. Returns False, with nothing changed, if they were not finite."""
+        finite = bool(torch.nn.utils.clip_grad_norm_(self._parameters, self._config.clip_norm).isfinite())
+        if finite:
+            self._adam.param_groups[0]["lr"] = learning_rate
+            self._adam.step()
+            for key, matrix in self._matrices.items():
+                if matrix.grad is not None:
+                    self._muon(matrix, matrix.grad, self._momenta[key], learning_rate)
+        for parameter in self._parameters:
+            parameter.grad = None
+        return finite
+
+    def _muon(self, matrix: Tensor, gradient: Tensor, momentum: Tensor, learning_rate: float) -> None:
+        momentum.lerp_(gradient, 1 - _MOMENTUM)
+        direction = gradient.lerp_(momentum, _MOMENTUM).flatten(1)
+        update = _orthogonalised(direction.to(self._dtype)).reshape(matrix.shape)
+        matrix.mul_(1 - learning_rate * self._config.weight_decay)
+        matrix.add_(update.float(), alpha=-learning_rate * _UPDATE_RMS * max(direction.shape) ** 0.5)
+
+    def state(self) -> dict[str, Tensor]:
+        tensors = {f"momentum/{key}": tensor for key, tensor in self._momenta.items()}
+        for key, parameter in self._others.items():
+            tensors |= {f"adam/{key}/{name}": value for name, value in self._adam.state[parameter].items()}
+        return tensors
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        for key, momentum in self._momenta.items():
+            momentum.copy_(tensors[f"momentum/{key}"])
+        for name, value in tensors.items():
+            if name.startswith("adam/"):
+                _, key, part = name.split("/")
+                self._adam.state[self._others[key]][part] = value.to(self._others[key].device, copy=True)
+
+
+def _is_matrix(tensor: Tensor) -> bool:
+    return tensor.ndim > 1 and min(len(tensor), tensor[0].numel()) >= _MIN_MATRIX_SIDE
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """The matrix with its singular values pushed towards 1."""
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonalised(matrix.T.contiguous()).T
+    linear, cubic, quintic = _NEWTON_SCHULZ
+    matrix = matrix / (matrix.float().norm() + 1e-12)
+    for _ in range(_ITERATIONS):
+        gram = matrix @ matrix.T
+        polynomial = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        polynomial.diagonal().add_(linear)
+        matrix = polynomial @ matrix
+    return matrix

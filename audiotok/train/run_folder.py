@@ -1,0 +1,72 @@
+"""The folder of one training run: its checkpoint, its log, and the state from which it resumes."""
+
+import json
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from audiotok.checkpoints.saving import CONFIG_FILE, WEIGHTS_FILE
+from audiotok.core.errors import AudiotokError, blame
+from audiotok.core.files import Output
+
+
+@dataclass
+class Position:
+    step: int = 0
+    seconds: float = 0.0  # spent on steps, over all resumptions
+    log_bytes: int = 0
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.cache = path / ".training" / "audio"
+        self._state = path / ".training" / "state.safetensors"
+        self._log = path / "log.jsonl"
+
+    def resume(self, recipe: dict[str, Any], *, overwrite: bool) -> tuple[Position, dict[str, Tensor] | None]:
+        """Where an earlier run of the same recipe stopped. Anything else in the way is an error."""
+        with blame(self.path):
+            if overwrite:
+                self._state.unlink(missing_ok=True)
+            elif self._state.exists():
+                return self._read_state(recipe)
+            elif any((self.path / name).exists() for name in (CONFIG_FILE, WEIGHTS_FILE, self._log.name)):
+                raise AudiotokError("already holds a checkpoint; choose another folder, or pass --overwrite")
+        return Position(), None
+
+    def _read_state(self, recipe: dict[str, Any]) -> tuple[Position, dict[str, Tensor]]:
+        try:
+            with safetensors.safe_open(self._state, framework="pt") as file:
+                saved = json.loads(file.metadata()["run"])
+        except safetensors.SafetensorError as error:
+            raise AudiotokError("its training state is damaged; pass --overwrite to start again") from error
+        if changed := [
+            name for name, value in json.loads(json.dumps(recipe)).items() if saved["recipe"][name] != value
+        ]:
+            raise AudiotokError(
+                f"holds a run with another {' and '.join(changed)}; choose another folder, "
+                "or pass --overwrite to start again"
+            )
+        return Position(**saved["position"]), safetensors.torch.load_file(self._state)
+
+    def save_state(self, recipe: dict[str, Any], position: Position, tensors: dict[str, torch.Tensor]) -> None:
+        stored = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
+        run = json.dumps({"recipe": recipe, "position": asdict(position)})
+        Output(self._state, overwrite=True).write(safetensors.torch.save(stored, {"run": run}))
+
+    def write_log(self, position: Position, record: dict[str, Any]) -> None:
+        line = json.dumps({"step": position.step, "seconds": round(position.seconds, 1), **record})
+        with blame(self._log), open(self._log, "ab") as file:
+            # Steps after the last saved state are run again, so their lines go.
+            file.truncate(min(position.log_bytes, file.tell()))
+            position.log_bytes += file.write(line.encode() + b"\n")
+
+    def drop_cache(self) -> None:
+        shutil.rmtree(self.cache, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Side-by-side measurements against other implementations. Run `python -m benchmarks --help`."""

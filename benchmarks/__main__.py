@@ -1,0 +1,55 @@
+"""Print audiotok's speed beside its peers', as Markdown tables. Needs Linux, and nothing else running."""
+
+import argparse
+import os
+import re
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+
+from benchmarks import cold, compact, mimi, warm
+from benchmarks.clips import SYNTHETIC
+
+CASES = {**compact.CASES, **mimi.CASES}
+
+
+def print_table(columns: list[str], rows: Iterable[list[str]]) -> None:
+    print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--audio", type=Path, default=SYNTHETIC, help="a recording, or a folder of them")
+    parser.add_argument("--seconds", nargs="*", type=float, default=[10, 60], help="lengths for the loaded models")
+    parser.add_argument("--minutes", nargs="*", type=int, default=[1], help="lengths for whole commands, after 10 s")
+    parser.add_argument("--no-commands", action="store_true", help="leave out the table of whole commands")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    # Every contender gets the same threads. moshi would otherwise try to compile, which is for GPUs.
+    threads = str(torch.get_num_threads())
+    os.environ.update(OMP_NUM_THREADS=threads, RAYON_NUM_THREADS=threads, NO_TORCH_COMPILE="1")
+    os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", TRANSFORMERS_VERBOSITY="error")
+    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["CPU"]
+    print(f"{processor[0]} ({torch.backends.cpu.get_cpu_capability()}), {threads} threads, torch {torch.__version__}")
+    print(f"Matrix peak: {warm.matrix_peak():.0f} GFLOP/s in float32. Audio: {options.audio.name}.")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, source, repeats = Path(scratch), options.audio, options.repeats
+        cases = [(name, CASES[name], CASES[name].checkpoint(folder / name)) for name in options.models]
+        for name, case, _ in cases:
+            print(f"{name}: {case.codebooks} codebooks, {case.weights}.")
+        if options.seconds:
+            print("\nSeconds of audio a second: median (range). The lead is audiotok's, for encode and decode.")
+            print_table(warm.COLUMNS, (r for each in cases for r in warm.rows(*each, source, options.seconds, repeats)))
+        if not options.no_commands:
+            print_table(
+                cold.COLUMNS, (r for each in cases for r in cold.rows(*each, source, folder, repeats, options.minutes))
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+import json
+import logging
+import os
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+from audiotok import Tokenizer
+from audiotok.cli.app import run
+from tests.helpers import MIMI, speechlike, write_wav
+
+
+@pytest.fixture(autouse=True)
+def isolated(request, tmp_path, monkeypatch):
+    """Each test works in its own folder and, unless it is for peers, can neither find nor download a model."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("AUDIOTOK_MODEL", raising=False)
+    if not request.node.get_closest_marker("peers"):
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    yield
+    log = logging.getLogger("audiotok")
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.NOTSET)
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=pytest.fail)
+
+    def refused(self, *words, status=1):
+        """One line, with all of these words, and nothing half written."""
+        assert self.status == status, self.err
+        (line,) = self.err.splitlines()
+        assert line.startswith("error: ")
+        for word in words:
+            assert str(word) in line
+        assert not [name for name in os.listdir() if name.endswith(".part")]
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs a command in this process. Unless `check` is off, it must succeed."""
+
+    def invoke(*arguments, check=True):
+        capfd.readouterr()
+        outcome = Outcome(run([str(argument) for argument in arguments]), *capfd.readouterr())
+        assert not check or outcome.status == 0, outcome.err
+        return outcome
+
+    return invoke
+
+
+@pytest.fixture
+def fails(cli):
+    return lambda *arguments: cli(*arguments, check=False)
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def tiny_default(isolated, monkeypatch):
+    monkeypatch.setenv("AUDIOTOK_MODEL", str(MIMI))
+
+
+@pytest.fixture(scope="session")
+def mimi():
+    """The golden Mimi: 24 kHz, hop 1920, 8 codebooks of 32."""
+    return Tokenizer.load(MIMI, "cpu")
+
+
+@pytest.fixture
+def clip(isolated):
+    return write_wav("in.wav", speechlike(30011))

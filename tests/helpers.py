@@ -1,0 +1,82 @@
+import json
+import subprocess
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import soundfile
+import torch
+
+from audiotok.checkpoints.loading import find_family
+from audiotok.checkpoints.saving import save_checkpoint
+from audiotok.nn.weights import Weights
+
+GOLDEN = Path(__file__).parent / "data" / "golden"
+MIMI = GOLDEN / "mimi"
+COMMAND = [sys.executable, "-m", "audiotok"]
+
+
+def speechlike(samples, rate=24000, seed=0):
+    """A gliding harmonic tone in bursts, with some noise, on the 16-bit grid."""
+    random, time = np.random.default_rng(seed), np.arange(samples) / rate
+    phase = 2 * np.pi * np.cumsum(random.uniform(100, 200) + 30 * np.sin(2 * np.pi * 0.7 * time)) / rate
+    tone = sum(np.sin(k * phase) / k for k in range(1, 9)) * (0.55 + 0.45 * np.sin(2 * np.pi * 3 * time))
+    return (np.rint((0.2 * tone + 0.01 * random.standard_normal(samples)) * 32768) / 32768).astype(np.float32)
+
+
+def write_wav(path, waveform, rate=24000, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, waveform.T, rate, **options)
+    return Path(path)
+
+
+def read_wav(path):
+    waveform, rate = soundfile.read(path, dtype="float32", always_2d=True)
+    return waveform.T, rate
+
+
+def random_cuts(length, seed):
+    """Slices that cover `length`, with empty and one-row ones among them."""
+    random, cuts = np.random.default_rng(seed), [0]
+    while cuts[-1] < length:
+        cuts.append(min(length, cuts[-1] + int(random.choice([0, 1, 2, random.integers(1, length // 3 + 2)]))))
+    return [slice(start, end) for start, end in pairwise(cuts)]
+
+
+def random_checkpoint(folder, settings, seed=0):
+    """Every tensor is shaken, so that no branch hides behind a zero or a one."""
+    torch.manual_seed(seed)
+    weights = Weights()
+    find_family(settings).build(settings, weights)
+    shaken = {
+        key: tensor + 0.1 * torch.randn_like(tensor) / tensor[0].numel() ** 0.5 for key, tensor in weights.taken.items()
+    }
+    save_checkpoint(Path(folder), settings, shaken)
+    return Path(folder)
+
+
+def edited_checkpoint(source, folder, edit=lambda tensors: None, **fields):
+    tensors = safetensors.torch.load((source / "model.safetensors").read_bytes())
+    edit(tensors)
+    save_checkpoint(Path(folder), json.loads((source / "config.json").read_text()) | fields, tensors)
+    return Path(folder)
+
+
+def shell(*arguments, data=None, check=True, **options):
+    """Runs a command in a process of its own, with real pipes."""
+    done = subprocess.run([*COMMAND, *map(str, arguments)], input=data, capture_output=True, timeout=300, **options)
+    assert not check or done.returncode == 0, done.stderr.decode()
+    assert b"Traceback" not in done.stderr
+    return done
+
+
+def peak_megabytes(*arguments):
+    """Through a small parent, since a child's peak starts at that of the process that forked it."""
+    script = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, *COMMAND, *map(str, arguments)])
+    return int(output.split()[-1]) / (1 << 20 if sys.platform == "darwin" else 1 << 10)

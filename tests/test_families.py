@@ -1,0 +1,133 @@
+"""What every family must do, on its tiny configs with random weights."""
+
+import numpy as np
+import pytest
+import torch
+
+from audiotok import Tokenizer, runner
+from audiotok.checkpoints.loading import load_model
+from audiotok.core.blocks import join
+from audiotok.families import FAMILIES
+from audiotok.nn.kernels import tuned_kernels_work
+from audiotok.nn.stream import State
+from tests.helpers import random_checkpoint, random_cuts, speechlike
+
+TINY = {name: settings for family in FAMILIES for name, settings in family.tiny.items()}
+
+
+@pytest.fixture(scope="module", params=TINY)
+def checkpoint(request, tmp_path_factory):
+    return random_checkpoint(tmp_path_factory.mktemp(request.param), TINY[request.param])
+
+
+@pytest.fixture(scope="module")
+def codec(checkpoint):
+    return load_model(str(checkpoint), torch.device("cpu")).codec
+
+
+@pytest.fixture
+def tokenizer(checkpoint, monkeypatch):
+    """With a short grid, so that a small input spans several blocks."""
+    monkeypatch.setattr(runner, "BLOCK_SECONDS", 40 / Tokenizer.load(checkpoint, "cpu").frame_rate)
+    return Tokenizer.load(checkpoint, "cpu")
+
+
+def halves(codec, frames):
+    torch.manual_seed(0)
+    audio = 0.3 * torch.randn(1, frames * codec.spec.hop + 3, codec.spec.channels)
+    return [(codec.encoder, audio), (codec.decoder, torch.randn(1, frames, codec.latent_width))]
+
+
+def assert_close(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-4 * float(expected.abs().max()))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@torch.inference_mode()
+def test_random_blocks_equal_one_pass(codec, seed):
+    for layer, x in halves(codec, 50):
+        state = State(tuned_kernels_work())
+        parts = [layer(x[:, cut], state, False) for cut in random_cuts(x.shape[1], seed)]
+        assert_close(torch.cat([*parts, layer(x[:, :0], state, True)], dim=1), layer(x, State(), True))
+
+
+@pytest.mark.skipif(not tuned_kernels_work(), reason="this CPU runs the plain kernels")
+@torch.inference_mode()
+def test_tuned_kernels_equal_plain_ones(codec):
+    for layer, x in halves(codec, 50):
+        assert_close(layer(x, State(tuned=True), True), layer(x, State(), True))
+
+
+def held_bytes(value):
+    if isinstance(value, torch.Tensor):
+        return value.untyped_storage().nbytes()
+    if isinstance(value, dict):
+        return held_bytes(list(value.values()))
+    if isinstance(value, list | tuple):
+        return sum(map(held_bytes, value))
+    return held_bytes(vars(value)) if hasattr(value, "__dict__") else 0
+
+
+@torch.inference_mode()
+def test_state_stops_growing(codec):
+    for layer, x in halves(codec, 50):
+        state, sizes = State(tuned_kernels_work()), []
+        for _ in range(24):
+            layer(x, state, False)
+            sizes.append(held_bytes(state))
+        assert 0 < max(sizes[12:]) <= 1.2 * max(sizes[:12])
+
+
+def test_round_trips_keep_the_exact_length(tokenizer):
+    hop, rate = tokenizer.spec.hop, tokenizer.sample_rate
+    for length in (1, 2, *(edge + step for edge in (hop, 2 * hop, 40 * hop) for step in (-1, 0, 1))):
+        tokens = tokenizer.encode(speechlike(length), rate)
+        assert tokens.codes.shape[0] == tokenizer.default_codebooks
+        decoded = tokenizer.decode(tokens)
+        assert decoded.shape == (1, length)
+        assert decoded.dtype == np.float32
+
+
+def test_any_blocks_give_the_same_tokens(tokenizer):
+    waveform = speechlike(130 * tokenizer.spec.hop + 5)
+    for rate in (tokenizer.sample_rate, 44100):
+        blocks = (waveform[cut] for cut in random_cuts(len(waveform), 0))
+        np.testing.assert_array_equal(
+            join(tokenizer.encode_stream(blocks, rate)), tokenizer.encode(waveform, rate).codes
+        )
+
+
+@pytest.mark.parametrize("step", [1, 7, 100])
+def test_decoding_in_steps_equals_decoding_whole(tokenizer, step):
+    codes = tokenizer.encode(speechlike(130 * tokenizer.spec.hop), tokenizer.sample_rate).codes
+    stepped = join(tokenizer.decode_stream(codes[:, start : start + step] for start in range(0, codes.shape[1], step)))
+    np.testing.assert_allclose(stepped, tokenizer.decode(codes), atol=1e-4)
+
+
+def test_embeddings_pass_through_the_same_model(tokenizer):
+    waveform, rate = speechlike(60 * tokenizer.spec.hop), tokenizer.sample_rate
+    codes = tokenizer.encode(waveform, rate).codes
+    assert len(np.unique(codes)) > 2
+    np.testing.assert_array_equal(tokenizer.quantize(tokenizer.embed(waveform, rate)), codes)
+    np.testing.assert_allclose(
+        tokenizer.decode_embeddings(tokenizer.dequantize(codes)), tokenizer.decode(codes), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("device", ["cuda", "mps"])
+def test_other_devices_agree_with_the_cpu(checkpoint, tokenizer, device):
+    if not getattr(torch, device).is_available():
+        pytest.skip(f"no {device} device")
+    other, waveform = Tokenizer.load(checkpoint, device), speechlike(130 * tokenizer.spec.hop)
+    tokens = tokenizer.encode(waveform, tokenizer.sample_rate)
+    assert (other.encode(waveform, tokenizer.sample_rate).codes == tokens.codes).mean() >= 0.99
+    np.testing.assert_allclose(other.decode(tokens), tokenizer.decode(tokens), atol=1e-3)
+
+
+@torch.inference_mode()
+def test_every_tensor_follows_the_device(checkpoint):
+    """torch's meta device computes nothing, but refuses to mix with the CPU just as a GPU does."""
+    codec, state = load_model(str(checkpoint), torch.device("meta")).codec, State()
+    latents = codec.encoder(torch.empty(1, 30 * codec.spec.hop, codec.spec.channels, device="meta"), state, True)
+    codes = codec.quantizer.encode(latents, len(codec.spec.codebook_sizes), state)
+    assert codec.decoder(codec.quantizer.decode(codes, state), state, True).is_meta

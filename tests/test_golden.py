@@ -1,0 +1,21 @@
+"""Tiny random checkpoints in each upstream's own format, with the codes and audio that the upstream gives."""
+
+import numpy as np
+import pytest
+
+from audiotok import Tokens
+from tests.helpers import GOLDEN, read_wav
+
+
+@pytest.mark.parametrize("kernels", ["tuned", "plain"])
+@pytest.mark.parametrize("case", sorted(path.name for path in GOLDEN.iterdir() if path.is_dir()))
+def test_the_command_line_gives_the_upstreams_result(cli, monkeypatch, case, kernels):
+    monkeypatch.setenv("AUDIOTOK_KERNELS", kernels)
+    folder = GOLDEN / case
+    cli("encode", folder / "input.wav", "out.tok", "--model", folder, "--device", "cpu")
+    np.testing.assert_array_equal(Tokens.load("out.tok").codes, np.load(folder / "codes.npy"))
+    cli("decode", "out.tok", "out.wav", "--bits", "float", "--sample-rate", "model", "--device", "cpu")
+    (decoded, rate), (source, source_rate) = read_wav("out.wav"), read_wav(folder / "input.wav")
+    assert decoded.shape == (len(source), source.shape[1] * rate // source_rate)
+    expected = np.atleast_2d(np.load(folder / "decoded.npy"))[:, : decoded.shape[1]]
+    np.testing.assert_allclose(decoded[:, : expected.shape[1]], expected, atol=5e-5, rtol=0)

@@ -1,0 +1,113 @@
+"""The shared layers against torch's own, whole and in random blocks, on both kinds of kernel."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from audiotok.nn import kernels
+from audiotok.nn.attention import Rotary, WindowedAttention
+from audiotok.nn.framing import Padding
+from audiotok.nn.layers import Conv, ConvTranspose, Linear, symmetric
+from audiotok.nn.spectral import Istft, Stft
+from audiotok.nn.stream import Chain, Residual, Stage, State, Tiled
+from audiotok.nn.weights import Weights
+from tests.helpers import random_cuts
+
+needs_tuned = pytest.mark.skipif(not kernels.tuned_kernels_work(), reason="this CPU runs the plain kernels")
+
+
+@pytest.fixture(autouse=True)
+def inference():
+    torch.manual_seed(0)
+    with torch.inference_mode():
+        yield
+
+
+def assert_streams_to(layer, x, expected, seed=0):
+    for tuned in {False, kernels.tuned_kernels_work()}:
+        torch.testing.assert_close(layer(x, State(tuned), True), expected, atol=2e-5, rtol=1e-4)
+        state = State(tuned)
+        parts = [layer(x[:, cut], state, False) for cut in random_cuts(x.shape[1], seed)]
+        joined = torch.cat([*parts, layer(x[:, :0], state, True)], dim=1)
+        torch.testing.assert_close(joined, expected, atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_conv(seed):
+    random = np.random.default_rng(seed)
+    stride, groups = int(random.integers(1, 5)), int(random.choice([1, 1, 2]))
+    kernel, dilation = stride + int(random.integers(1, 5)), 1 if stride > 1 else int(random.integers(1, 4))
+    outputs, mode = int(random.choice([4, 256])), str(random.choice(["zeros", "reflect", "replicate"]))
+    left, right, whole = int(random.integers(6)), int(random.integers(6)), bool(random.integers(2))
+    weights, x = Weights(), torch.randn(2, int(random.integers(14, 60)), 6)
+    padding = Padding(left, right, mode, whole)
+    layer = Conv(weights, 6, outputs, kernel, padding, stride=stride, dilation=dilation, groups=groups)
+    weight, bias = weights.taken["weight"], weights.taken["bias"].normal_()
+    padded = functional.pad(x.mT, (left, right + whole * (-x.shape[1] % stride)), mode.replace("zeros", "constant"))
+    assert_streams_to(layer, x, functional.conv1d(padded, weight, bias, stride, 0, dilation, groups).mT, seed)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_transposed_conv(seed):
+    random = np.random.default_rng(seed)
+    stride, groups = int(random.integers(1, 6)), int(random.choice([1, 2, 4]))
+    kernel = stride + int(random.integers(0, 7))
+    left, right = (int(random.integers(kernel - stride + 1)) for _ in range(2))
+    weights, x = Weights(), torch.randn(2, int(random.integers(8, 30)), 8)
+    layer = ConvTranspose(weights, 8, 4, kernel, stride, (left, right), groups=groups)
+    full = functional.conv_transpose1d(
+        x.mT, weights.taken["weight"], weights.taken["bias"].normal_(), stride, 0, 0, groups
+    )
+    assert_streams_to(layer, x, full.mT[:, left : full.shape[2] - right], seed)
+
+
+@pytest.mark.parametrize("window", [1, 5, 70, 1000])
+def test_attention_equals_a_dense_band(window):
+    weights, x = Weights(), torch.randn(1, 150, 16)
+    layer = WindowedAttention(*(Linear(weights / name, 16, 16) for name in "qkv"), 8, window, Rotary(8, 100.0))
+    query, key, value = ((x @ weights.taken[f"{name}.weight"].T).view(150, 2, 8).transpose(0, 1) for name in "qkv")
+    turns = torch.polar(torch.ones(150, 4), torch.arange(150)[:, None] * 100 ** (-torch.arange(4) / 4))
+    query, key = (torch.complex(each[..., :4], each[..., 4:]) * turns for each in (query, key))
+    age = torch.arange(150)[:, None] - torch.arange(150)
+    scores = ((query @ key.conj().mT).real / 8**0.5).masked_fill((age < 0) | (age >= window), -torch.inf)
+    assert_streams_to(layer, x, (scores.softmax(-1) @ value).transpose(0, 1).reshape(1, 150, 16))
+
+
+@pytest.mark.parametrize(("size", "hop"), [(16, 4), (16, 8), (20, 6)])
+def test_stft_and_its_inverse(size, hop):
+    window, x = torch.hann_window(size), torch.randn(2, 30 * hop, 1)
+    spectra = torch.stft(x[..., 0], size, hop, window=window, return_complex=True).mT
+    assert_streams_to(Stft(window, hop, symmetric(size // 2, "reflect")), x, spectra)
+    assert_streams_to(Istft(window, hop, size // 2), spectra, x)
+
+
+def test_a_skip_waits_for_its_branch_through_tiles():
+    weights, x = Weights(), torch.randn(1, 500, 4)
+    stages = [Stage(4, Residual(Conv(weights / i, 4, 4, 7, symmetric(9), dilation=3))) for i in range(3)]
+    for stage, rows in zip(stages, (7, 120, 33), strict=True):
+        stage.rows = rows
+    expected = x.mT
+    for i in range(3):
+        expected = expected + functional.conv1d(expected, weights.taken[f"{i}.weight"], padding=9, dilation=3)
+    assert_streams_to(Tiled(*stages), x, expected.mT)
+    assert_streams_to(Chain(*stages), x, expected.mT)
+
+
+def test_tuned_elu_is_torchs():
+    x = torch.cat([torch.randn(5000) * 4, torch.tensor([0, 1e-9, -1e-9, 200, -200, 1e30])])
+    torch.testing.assert_close(kernels.elu(x, True), functional.elu(x), atol=2e-7, rtol=0)
+
+
+@needs_tuned
+def test_tuned_kernels_give_the_same_bits_on_any_number_of_threads(set_threads):
+    weights, x = Weights(), torch.randn(1, 4801, 64)
+    narrow, wide = Conv(weights / 0, 64, 128, 8, stride=4), Conv(weights / 1, 128, 256, 16, stride=8)
+    results = []
+    for threads in (1, 2, 3, 7):
+        set_threads(threads)
+        y = wide(narrow(kernels.elu(x, True), State(True), True), State(True), True)
+        results.append(kernels.rfft(y, True))
+    assert all(torch.equal(*pair) for pair in itertools.pairwise(results))
