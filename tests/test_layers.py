@@ -35,12 +35,18 @@ def assert_streams_to(layer, x, expected, seed=0):
         torch.testing.assert_close(joined, expected, atol=2e-5, rtol=1e-4)
 
 
+@pytest.fixture(params=[0, 10**9], ids=["products", "direct"])
+def either_form(request, monkeypatch):
+    monkeypatch.setattr(kernels, "_WIDE", request.param)
+
+
+@pytest.mark.usefixtures("either_form")
 @pytest.mark.parametrize("seed", range(60))
 def test_conv(seed):
     random = np.random.default_rng(seed)
     stride, groups = int(random.integers(1, 5)), int(random.choice([1, 1, 2]))
     kernel, dilation = stride + int(random.integers(1, 5)), 1 if stride > 1 else int(random.integers(1, 4))
-    outputs, mode = int(random.choice([4, 256])), str(random.choice(["zeros", "reflect", "replicate"]))
+    outputs, mode = 4, str(random.choice(["zeros", "reflect", "replicate"]))
     left, right, whole = int(random.integers(6)), int(random.integers(6)), bool(random.integers(2))
     weights, x = Weights(), torch.randn(2, int(random.integers(14, 60)), 6)
     padding = Padding(left, right, mode, whole)
@@ -50,6 +56,7 @@ def test_conv(seed):
     assert_streams_to(layer, x, functional.conv1d(padded, weight, bias, stride, 0, dilation, groups).mT, seed)
 
 
+@pytest.mark.usefixtures("either_form")
 @pytest.mark.parametrize("seed", range(40))
 def test_transposed_conv(seed):
     random = np.random.default_rng(seed)

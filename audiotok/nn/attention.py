@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from audiotok.nn.stream import Layer, State
 
+_ROUNDED_RADIANS = 2**16  # up to here, float32 is within 0.002 of an angle
 _BAND_ROWS = 64  # queries that share one span of keys; narrow bands compute few masked scores
 
 
@@ -21,8 +22,9 @@ class Rotary:
         """Rotate [batch, time, heads, size], whose first row is at position `start`."""
         span = (start, x.shape[1])
         if state.slots.get(self, (None,))[0] != span:
-            # float32 angles would be too coarse after hours of audio.
             angles = torch.arange(start, sum(span), dtype=torch.float64)[:, None, None] * self._frequencies
+            # Upstreams round angles to float32. Doing so too keeps their tokens, until the rounding grows coarse.
+            angles = torch.where(angles < _ROUNDED_RADIANS, angles.float().double(), angles)
             cos, sin = angles.cos().to(x.device, x.dtype), angles.sin().to(x.device, x.dtype)
             state.slots[self] = span, torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
         _, cos, sin = state.slots[self]

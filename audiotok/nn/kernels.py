@@ -5,7 +5,7 @@ the way to a token gives the same bits on any number of threads.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Generic, TypeVar
 
@@ -19,7 +19,7 @@ WeightAndBias = tuple[Tensor, Tensor | None]
 
 _onednn = torch.ops.mkldnn
 _PACKED_FOR_ROWS = 256
-_WIDE_OUTPUT = 256  # from here on, copying the windows out costs little beside their product
+_WIDE = 1 << 16  # weights in a product that is as fast as a direct convolution, and needs no layout for each shape
 _VECTOR_LOOP, _GRAIN = 32, 32768  # floats in one turn of torch's vector loop, and in its smallest task for a thread
 
 
@@ -29,10 +29,10 @@ def tuned_kernels_work() -> bool:
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512") or not torch.backends.mkldnn.is_available():
         return False
     kernel = Convolution(lambda: (torch.ones(2, 2, 2), None), (2, 2, 2))
-    matrix = Product(lambda: (torch.ones(2, 2), None), 2)
     try:
         with torch.inference_mode():
-            return bool((matrix(kernel(torch.ones(1, 3, 2), True), True) == 8).all())
+            fours, matrix = kernel(torch.ones(1, 3, 2), True), _packed(torch.ones(2, 2), None)
+            return bool((_packed_product(fours, matrix, _packed_product(fours, matrix)) == 16).all())
     except (AttributeError, RuntimeError, TypeError):
         return False
 
@@ -52,26 +52,34 @@ class Derived(Generic[T]):
         return self._value
 
 
+def _packed(weight: Tensor, bias: Tensor | None) -> WeightAndBias:
+    return _onednn._reorder_linear_weight(weight.contiguous(), _PACKED_FOR_ROWS), bias
+
+
+def _packed_product(x: Tensor, packed: WeightAndBias, addend: Tensor | None = None) -> Tensor:
+    if addend is None:
+        return _onednn._linear_pointwise.default(x.contiguous(), *packed, "none", [], "")
+    return _onednn._linear_pointwise.binary(x.contiguous(), addend, *packed, "add")
+
+
 class Product:
     """`x @ weight.T + bias`."""
 
     def __init__(self, arrange: Callable[[], WeightAndBias], outputs: int) -> None:
-        def pack() -> WeightAndBias:
-            weight, bias = arrange()
-            return _onednn._reorder_linear_weight(weight.contiguous(), _PACKED_FOR_ROWS), bias
-
-        self._plain, self._packed, self._outputs = Derived(arrange), Derived(pack), outputs
+        self._plain, self._packed, self._outputs = Derived(arrange), Derived(lambda: _packed(*arrange())), outputs
 
     def __call__(self, x: Tensor, tuned: bool) -> Tensor:
         if not x.numel():
             return x.new_empty(*x.shape[:-1], self._outputs)
-        if tuned:
-            return _onednn._linear_pointwise(x.contiguous(), *self._packed(), "none", [], "")
-        return functional.linear(x, *self._plain())
+        return _packed_product(x, self._packed()) if tuned else functional.linear(x, *self._plain())
 
 
 class Convolution:
-    """An unpadded convolution over time. The weight's `shape` is [out, in / groups, taps]."""
+    """An unpadded convolution over time. The weight's `shape` is [out, in / groups, taps].
+
+    A free reshape turns each stride of rows into one row. The convolution is then a sum of matrix products on shifted
+    views, one for each stride of taps.
+    """
 
     def __init__(
         self,
@@ -81,37 +89,48 @@ class Convolution:
         dilation: int = 1,
         groups: int = 1,
     ) -> None:
-        self._outputs, _, self._taps = shape
+        self._outputs, inputs, taps = shape
         self._stride, self._dilation, self._groups = stride, dilation, groups
 
         def as_image() -> WeightAndBias:
             weight, bias = arrange()
             return weight[:, :, None].contiguous(memory_format=torch.channels_last), bias
 
-        def as_matrix() -> WeightAndBias:
+        def as_matrices() -> Iterator[WeightAndBias]:
             weight, bias = arrange()
-            return weight.transpose(1, 2).flatten(1), bias
+            for index, part in enumerate(weight.split(stride, dim=2)):
+                yield part.transpose(1, 2).flatten(1), None if index else bias
 
+        as_products = groups == 1 and taps % stride == 0 and 1 in (stride, dilation)
+        self._is_wide = as_products and stride * inputs * self._outputs >= _WIDE
+        self._only = Product(lambda: next(as_matrices()), self._outputs) if as_products and taps == stride else None
+        self._matrices = Derived(lambda: [_packed(*each) for each in as_matrices()])
         self._image = Derived(as_image)
-        self._matrix = Product(as_matrix, self._outputs)
         self._packed_for = lru_cache(maxsize=6)(self._pack)
 
     def __call__(self, x: Tensor, tuned: bool) -> Tensor:
         if not x.shape[1]:
             return x.new_empty(len(x), 0, self._outputs)
-        windows_are_rows = self._taps == self._stride and self._dilation == 1
-        if self._groups == 1 and (windows_are_rows or (tuned and self._outputs >= _WIDE_OUTPUT)):
-            windows = x.unfold(1, (self._taps - 1) * self._dilation + 1, self._stride)[..., :: self._dilation]
-            return self._matrix(windows.transpose(2, 3).flatten(2), tuned)
+        if self._only or (tuned and self._is_wide):
+            rows = x.reshape(len(x), -1, self._stride * x.shape[2])
+            return self._only(rows, tuned) if self._only else self._sum_of_products(rows)
         image = x.contiguous()[:, None].permute(0, 3, 1, 2)  # channels-last, so nothing is copied
         geometry = (0, 0), (1, self._stride), (1, self._dilation), self._groups
         weight, bias = self._image()
         if tuned:
             packed = self._packed_for(image.shape, geometry, torch.get_num_threads())
-            result = _onednn._convolution_pointwise(image, packed, bias, *geometry, "none", [], "")
+            result = _onednn._convolution_pointwise.default(image, packed, bias, *geometry, "none", [], "")
         else:
             result = functional.conv2d(image, weight, bias, geometry[1], geometry[0], *geometry[2:])
         return result[:, :, 0].transpose(1, 2)
+
+    def _sum_of_products(self, rows: Tensor) -> Tensor:
+        first, *others = self._matrices()
+        count = rows.shape[1] - len(others) * self._dilation
+        total = _packed_product(rows[:, :count], first)
+        for shift, matrix in enumerate(others, 1):
+            total = _packed_product(rows.narrow(1, shift * self._dilation, count), matrix, total)
+        return total
 
     def _pack(self, shape: torch.Size, geometry: tuple[object, ...], threads: int) -> Tensor:
         # oneDNN picks a layout for each input shape and thread count, and is ten times slower on any other.
