@@ -1,7 +1,8 @@
 """The one loop that feeds blocks through a codec: the grid, the state, the flush and the device."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
@@ -10,12 +11,16 @@ from torch import Tensor
 
 from audiotok.core.blocks import Array, regroup, split
 from audiotok.core.errors import AudiotokError, UsageError
+from audiotok.core.spool import spooled
 from audiotok.nn import kernels
 from audiotok.nn.codec import Codec
 from audiotok.nn.stream import State
 
 BLOCK_SECONDS = 10
+HELD_SECONDS = 64  # up to here, a model that sees the whole recording holds it in memory instead of reading it again
 KERNELS_VARIABLE = "AUDIOTOK_KERNELS"
+# For Toom-Cook convolutions, whose rounding is inaudible but flips near ties. Live blocks are too short to gain.
+_ENCODING_POINTS, _DECODING_POINTS = 4, 10
 
 Step = Callable[[Tensor, State, bool], Tensor]
 
@@ -55,16 +60,17 @@ class Runner:
         def step(x: Tensor, state: State, final: bool) -> Tensor:
             return self.codec.quantizer.encode(_finite(self.codec.encoder(x, state, final)), codebooks, state)
 
-        return self._run(step, audio, self.codec.spec.hop, live)
+        return self._run(step, audio, self.codec.spec.hop, _ENCODING_POINTS, live)
 
     def decode(self, codes: Iterable[Array], *, live: bool = False) -> Iterator[Array]:
         def step(x: Tensor, state: State, final: bool) -> Tensor:
+            state.condition = x.shape[2] - 1
             return self.codec.decoder(self.codec.quantizer.decode(x.long(), state), state, final)
 
-        return self._run(step, codes, 1, live)
+        return self._run(step, codes, 1, _DECODING_POINTS, live)
 
     def embed(self, audio: Iterable[Array]) -> Iterator[Array]:
-        return self._run(self.codec.encoder, audio, self.codec.spec.hop)
+        return self._run(self.codec.encoder, audio, self.codec.spec.hop, _ENCODING_POINTS)
 
     def quantize(self, latents: Iterable[Array], codebooks: int) -> Iterator[Array]:
         return self._run(lambda x, state, _: self.codec.quantizer.encode(x, codebooks, state), latents, 1)
@@ -73,19 +79,42 @@ class Runner:
         return self._run(lambda x, state, _: self.codec.quantizer.decode(x.long(), state), codes, 1)
 
     def synthesize(self, latents: Iterable[Array]) -> Iterator[Array]:
-        return self._run(self.codec.decoder, latents, 1)
+        return self._run(self.codec.decoder, latents, 1, _DECODING_POINTS)
 
-    def _run(self, step: Step, blocks: Iterable[Array], frame_size: int, live: bool = False) -> Iterator[Array]:
+    def _run(
+        self, step: Step, blocks: Iterable[Array], frame_size: int, points: int = 0, live: bool = False
+    ) -> Iterator[Array]:
         size = self._block_frames * frame_size
-        blocks = (part for block in blocks for part in split(block, size)) if live else regroup(blocks, size)
+        if not self.codec.sees_whole:
+            blocks = (part for block in blocks for part in split(block, size)) if live else regroup(blocks, size)
+            yield from self._one_pass(
+                step, blocks, 0 if live else size, lambda _: State(self.tuned, 0 if live else points)
+            )
+            return
+        with spooled(blocks) as spool:
+            if spool.length <= (held := round(HELD_SECONDS * self.codec.spec.frame_rate) * frame_size):
+                yield from self._one_pass(step, regroup(spool, held), held + 1, lambda _: State(self.tuned, points))
+                return
+            summaries: defaultdict[int, dict[object, object]] = defaultdict(dict)
+            withheld = True
+            while withheld:
+                withheld = yield from self._one_pass(
+                    step, regroup(spool, size), size, lambda lane: State(self.tuned, points, summaries=summaries[lane])
+                )
+
+    def _one_pass(
+        self, step: Step, blocks: Iterable[Array], full: int, new_state: Callable[[int], State]
+    ) -> Generator[Array, None, bool]:
+        """A block shorter than `full` is the last. Returns whether a layer withheld its rows."""
         states: list[State] = []
         final = False
         for block in blocks:
-            states = states or [State(self.tuned) for _ in block]
-            final = not live and block.shape[-1] < size
+            states = states or [new_state(lane) for lane in range(len(block))]
+            final = block.shape[-1] < full
             yield from self._call(step, block, states, final)
         if states and not final:
             yield from self._call(step, block[..., :0], states, True)
+        return any(state.withheld for state in states)
 
     def _call(self, step: Step, block: Array, states: list[State], final: bool) -> Iterator[Array]:
         outputs = []

@@ -1,10 +1,12 @@
 """The public face of a model: audio in any form to tokens, and back."""
 
+import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from functools import partial
+from itertools import accumulate, groupby, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -14,13 +16,14 @@ from audiotok.checkpoints.loading import Model, load_model
 from audiotok.core import fsq, limits
 from audiotok.core.audio import Audio, from_arrays, to_numpy
 from audiotok.core.audio_reader import read_audio
-from audiotok.core.blocks import Array, fit, join, remix, resample, resampled_length, windows
+from audiotok.core.blocks import Array, fit, join, regroup, remix, resample, resampled_length
 from audiotok.core.catalog import DEFAULT_MODEL, chosen_model
 from audiotok.core.errors import AudiotokError, UsageError, log
 from audiotok.core.files import PathLike
 from audiotok.core.header import Header, Source
-from audiotok.core.matching import model_codes, segment_frames
-from audiotok.core.segments import cross_fade
+from audiotok.core.matching import Arrangement, arrangement, model_codes, segment_frames
+from audiotok.core.segments import Piece, cut, joined, normalised
+from audiotok.core.spec import Segments
 from audiotok.core.tokens import Tokens
 from audiotok.runner import Runner, choose_device
 
@@ -73,17 +76,18 @@ class Tokenizer:
     ) -> Tokens:
         """Encode a path, a waveform ([N] or [C, N], numpy or torch) with its rate, or a (waveform, rate) pair."""
         codebooks, segments = self._codebooks(codebooks), self.spec.segments(segment, overlap)
+        lengths: list[int] = []
+        scales: list[Array] = []
         with _opened(audio, sample_rate) as source:
-            lengths: list[int] = []
-            lanes = self._lanes(replace(source, blocks=_measured(source.blocks, lengths)), channels)
-            pieces = ([each] for each in windows(lanes, segments.length, segments.stride)) if segments else [lanes]
-            sizes = self.spec.codebook_sizes[:codebooks]
-            dtype = fsq.code_dtype(sizes)
-            codes = join(ready.astype(dtype) for piece in pieces for ready in self._runner.encode(piece, codebooks))
+            pieces = self._pieces(replace(source, blocks=_measured(source.blocks, lengths)), channels, segments, scales)
+            codes = np.ascontiguousarray(join(self._encoded(pieces, codebooks, channels)))
             origin = Source(source.sample_rate, source.channels, sum(lengths), source.digest and source.digest())
+        sizes = self.spec.codebook_sizes[:codebooks]
         layout = fsq.format_layout(self.spec.fsq[:codebooks]) if self.spec.fsq else None
-        header = Header(self.name, *self.fingerprints, self.frame_rate, sizes, origin, layout, segments)
-        return Tokens(np.ascontiguousarray(codes if channels == "split" else codes[0]), header)
+        frames = groupby(segment_frames(self.spec, origin, segments, codes.shape[-1]))
+        runs = tuple((len(list(run)), each) for each, run in frames) if segments else None
+        header = Header(self.name, *self.fingerprints, self.frame_rate, sizes, origin, layout, segments, runs)
+        return Tokens(codes, header, np.stack(scales, axis=-1).reshape(*codes.shape[:-2], -1) if scales else None)
 
     def decode(
         self,
@@ -95,12 +99,9 @@ class Tokenizer:
         repair: bool = False,
     ) -> Array:
         """Decode `Tokens` to float32 [C, N] at the source's rate and length, or a bare array at the model's rate."""
-        audio = self.decode_audio(tokens, codebooks=codebooks, sample_rate=sample_rate, axes=axes, repair=repair)
-        waveform, filled = np.empty((audio.channels, audio.samples or 0), np.float32), 0
-        for block in audio.blocks:
-            waveform[:, filled : filled + block.shape[-1]] = block
-            filled += block.shape[-1]
-        return waveform
+        return self.decode_audio(
+            tokens, codebooks=codebooks, sample_rate=sample_rate, axes=axes, repair=repair
+        ).gather()
 
     def decode_audio(
         self,
@@ -113,24 +114,18 @@ class Tokenizer:
     ) -> Audio:
         """Like `decode`, in constant memory: the result's `blocks` are computed as they are read."""
         tokens = self._own(tokens)
-        header, spec = tokens.header, self.spec
-        codes = model_codes(tokens, spec, codebooks, axes, repair)
-        frames = segment_frames(tokens, spec) if header else []
-        source = header.source if header else Source(spec.sample_rate, spec.channels, codes.shape[-1] * spec.hop)
-        if header and header.segments:
-            pieces = (codes[..., start:end] for start, end in pairwise(accumulate(frames, initial=0)))
-            lanes = cross_fade((join(self._runner.decode([piece])) for piece in pieces), header.segments.stride)
-        else:
-            lanes = self._runner.decode([codes])
-        # A lane of split tokens is one channel, and a mono source stays mono through a stereo model.
-        lane_channels = 1 if len(codes) > 1 else min(source.channels, spec.channels)
-        rate = (
-            spec.sample_rate if sample_rate == "model" else source.sample_rate if sample_rate is None else sample_rate
-        )
-        limits.check_sample_rate(rate)
-        samples = resampled_length(source.samples, source.sample_rate, rate)
-        blocks = fit(resample(_merged(lanes, lane_channels), spec.sample_rate, rate), samples)
-        return Audio(rate, len(codes) * lane_channels, blocks, samples)
+        codes = model_codes(tokens, self.spec, codebooks, axes, repair)
+        plan = arrangement(tokens, self.spec, len(codes), codes.shape[-1])
+        borders = pairwise(accumulate(plan.frames, initial=0))
+        pieces = (self._runner.decode([codes[..., start:end]]) for start, end in borders)
+        return self._restored(pieces, plan, len(codes), sample_rate)
+
+    def bypass_quantizer(self, audio: Audio, tokens: Tokens) -> Audio:
+        """Like `decode_audio` for `tokens` that were encoded from `audio`, but from its unquantized latents."""
+        split, lanes = tokens.codes.ndim == 3, math.prod(tokens.codes.shape[:-2])
+        plan = arrangement(tokens, self.spec, lanes, tokens.codes.shape[-1])
+        pieces = self._pieces(audio, "split" if split else "mix", plan.segments, [])
+        return self._restored((self._runner.synthesize(self._runner.embed(each)) for each in pieces), plan, lanes, None)
 
     def encode_stream(
         self,
@@ -145,22 +140,21 @@ class Tokenizer:
 
         With `live`, each frame comes as soon as it can, and a rare near tie may give another code.
         """
-        codebooks = self._codebooks(codebooks)
-        dtype = fsq.code_dtype(self.spec.codebook_sizes[:codebooks])
-        for codes in self._runner.encode(self._lanes(from_arrays(blocks, sample_rate), channels), codebooks, live=live):
-            yield (codes if channels == "split" else codes[0]).astype(dtype)
+        pieces = self._pieces(from_arrays(blocks, sample_rate), channels, self.spec.own_segments, [])
+        yield from self._encoded(pieces, self._codebooks(codebooks), channels, live)
 
     def decode_stream(self, blocks: Iterable[Any], *, axes: Axes = "kt", repair: bool = False) -> Iterator[Array]:
         """Yield float32 [C, n] at the model's rate, as soon as it is ready, for blocks of codes [K, t]."""
         pieces = (block for block in blocks if isinstance(block, Tokens) or to_numpy(block).size)
         codes = (model_codes(self._own(piece), self.spec, None, axes, repair) for piece in pieces)
-        for lanes in self._runner.decode(_same_rows(codes), live=True):
+        for lanes in self._whole_frames(_same_rows(codes), partial(self._runner.decode, live=True)):
             yield from _merged([lanes], 1 if len(lanes) > 1 else self.spec.channels)
 
     def embed(self, audio: Any, sample_rate: int | None = None) -> Array:
         """The encoder's output before the quantizer, float32 [D, T]."""
         with _opened(audio, sample_rate) as source:
-            return join(self._runner.embed(self._lanes(source, "mix")))[0]
+            pieces = self._pieces(source, "mix", self.spec.own_segments, [])
+            return join(block for piece in pieces for block in self._runner.embed(piece))[0]
 
     def quantize(self, embeddings: Any, *, codebooks: int | None = None) -> Array:
         """The codes [K, T] for the output of `embed`."""
@@ -168,15 +162,59 @@ class Tokenizer:
         codes = join(self._runner.quantize([self._latents(embeddings)], codebooks))[0]
         return codes.astype(fsq.code_dtype(self.spec.codebook_sizes[:codebooks]))
 
-    def dequantize(self, tokens: Any, *, axes: Axes = "kt") -> Array:
-        """The embeddings after the quantizer, float32 [D, T], or [C, D, T] for split channels."""
+    def dequantize(self, tokens: Any, *, axes: Axes = "kt", by_codebook: bool = False) -> Array:
+        """The embeddings after the quantizer, float32 [D, T], or each codebook's share of them, [K, D, T].
+
+        Split channels add a leading axis.
+        """
         tokens = self._own(tokens)
-        latents = join(self._runner.dequantize([model_codes(tokens, self.spec, None, axes, False)]))
+        codes = model_codes(tokens, self.spec, None, axes, False)
+        counts = range(1 if by_codebook else codes.shape[1], codes.shape[1] + 1)
+        sums = np.stack([join(self._runner.dequantize([codes[:, :count]])) for count in counts], axis=1)
+        latents = np.diff(sums, axis=1, prepend=np.float32(0)) if by_codebook else sums[:, 0]
         return latents if tokens.codes.ndim == 3 else latents[0]
 
     def decode_embeddings(self, embeddings: Any) -> Array:
         """The decoder's output for embeddings [D, T]: whole frames, at the model's rate."""
-        return join(self._runner.synthesize([self._latents(embeddings)]))[0]
+        return join(self._whole_frames([self._latents(embeddings)], self._runner.synthesize))[0]
+
+    def _pieces(
+        self, audio: Audio, channels: Channels, segments: Segments | None, scales: list[Array]
+    ) -> Iterator[Piece]:
+        pieces = cut(self._lanes(audio, channels), segments)
+        return (normalised(piece, scales) for piece in pieces) if self.spec.normalises else pieces
+
+    def _encoded(
+        self, pieces: Iterable[Piece], codebooks: int, channels: Channels, live: bool = False
+    ) -> Iterator[Array]:
+        dtype = fsq.code_dtype(self.spec.codebook_sizes[:codebooks])
+        for piece in pieces:
+            for codes in self._runner.encode(piece, codebooks, live=live):
+                yield (codes if channels == "split" else codes[0]).astype(dtype)
+
+    def _restored(self, pieces: Iterable[Piece], plan: Arrangement, lanes: int, sample_rate: Rate | None) -> Audio:
+        spec, source = self.spec, plan.source
+        # A lane of split tokens is one channel, and a mono source stays mono through a stereo model.
+        lane_channels = 1 if lanes > 1 else min(source.channels, spec.channels)
+        rate = (
+            spec.output_rate if sample_rate == "model" else source.sample_rate if sample_rate is None else sample_rate
+        )
+        limits.check_sample_rate(rate)
+        samples = resampled_length(source.samples, source.sample_rate, rate)
+        blocks = joined(pieces, spec, plan.segments, plan.scales)
+        blocks = fit(resample(_merged(blocks, lane_channels), spec.output_rate, rate), samples)
+        return Audio(rate, lanes * lane_channels, blocks, samples)
+
+    def _whole_frames(self, blocks: Iterable[Array], decode: Callable[[Piece], Piece]) -> Iterator[Array]:
+        """Decode frames that have no header, to the length that `decode` gives a bare array."""
+        spec, frames, samples = self.spec, [0], [0]
+        own, blocks = spec.own_segments, _measured(blocks, frames)
+        pieces = ([each] for each in regroup(blocks, spec.frames(own.length))) if own else [blocks]
+        stream = joined(map(decode, pieces), spec, own, None)
+        for block in _measured(stream, samples):
+            yield block
+        if not own and (missing := spec.output_samples(sum(frames) * spec.hop) - sum(samples)):
+            yield np.zeros((*block.shape[:-1], missing), np.float32)
 
     def _codebooks(self, asked: int | None) -> int:
         codebooks = self.default_codebooks if asked is None else asked

@@ -51,7 +51,8 @@ def random_checkpoint(folder, settings, seed=0):
     weights = Weights()
     find_family(settings).build(settings, weights)
     shaken = {
-        key: tensor + 0.1 * torch.randn_like(tensor) / tensor[0].numel() ** 0.5 for key, tensor in weights.taken.items()
+        key: (1.5 if tensor.ndim > 1 else 1) * tensor + 0.1 * torch.randn_like(tensor) / tensor[0].numel() ** 0.5
+        for key, tensor in weights.taken.items()
     }
     save_checkpoint(Path(folder), settings, shaken)
     return Path(folder)

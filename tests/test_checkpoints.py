@@ -69,7 +69,7 @@ def test_a_cut_file_is_refused(fails, clip, name):
 def test_a_config_saved_on_windows_loads(mimi, encoding):
     config = edited_checkpoint(MIMI, "copy") / "config.json"
     config.write_text(config.read_text(), encoding, newline="\r\n")
-    assert Tokenizer.load("copy", "cpu").fingerprints == mimi.fingerprints
+    assert Tokenizer.load("copy", "cpu").vocabulary == mimi.vocabulary
 
 
 def test_a_tok_finds_its_local_model_from_anywhere_until_it_moves(cli, fails, clip, monkeypatch):

@@ -28,7 +28,9 @@ def codec(checkpoint):
 @pytest.fixture
 def tokenizer(checkpoint, monkeypatch):
     """With a short grid, so that a small input spans several blocks."""
-    monkeypatch.setattr(runner, "BLOCK_SECONDS", 40 / Tokenizer.load(checkpoint, "cpu").frame_rate)
+    frame_seconds = 1 / Tokenizer.load(checkpoint, "cpu").frame_rate
+    monkeypatch.setattr(runner, "BLOCK_SECONDS", 40 * frame_seconds)
+    monkeypatch.setattr(runner, "HELD_SECONDS", 70 * frame_seconds)
     return Tokenizer.load(checkpoint, "cpu")
 
 
@@ -71,7 +73,7 @@ def held_bytes(value):
 @torch.inference_mode()
 def test_state_stops_growing(codec):
     for layer, x in halves(codec, 50):
-        state, sizes = State(tuned_kernels_work()), []
+        state, sizes = State(tuned_kernels_work(), summaries={}), []
         for _ in range(24):
             layer(x, state, False)
             sizes.append(held_bytes(state))
@@ -86,6 +88,25 @@ def test_round_trips_keep_the_exact_length(tokenizer):
         decoded = tokenizer.decode(tokens)
         assert decoded.shape == (1, length)
         assert decoded.dtype == np.float32
+
+
+def test_blocks_and_passes_equal_one_call(checkpoint, tokenizer, monkeypatch):
+    waveform, rate = speechlike(130 * tokenizer.spec.hop + 5), tokenizer.sample_rate
+    tokens = tokenizer.encode(waveform, rate)
+    latents, decoded = tokenizer.embed(waveform, rate), tokenizer.decode(tokens)
+    for name in ("BLOCK_SECONDS", "HELD_SECONDS"):
+        monkeypatch.setattr(runner, name, 1000)
+    at_once = Tokenizer.load(checkpoint, "cpu")
+    assert_close(torch.tensor(latents), torch.tensor(at_once.embed(waveform, rate)))
+    assert_close(torch.tensor(decoded), torch.tensor(at_once.decode(tokens)))
+
+
+def test_the_thread_count_changes_no_bit(checkpoint, codec, set_threads):
+    waveform, results = speechlike(min(100_000, 3000 * codec.spec.hop)), set()
+    for threads in (1, 3):
+        set_threads(threads)
+        results.add(Tokenizer.load(checkpoint, "cpu").embed(waveform, codec.spec.sample_rate).tobytes())
+    assert len(results) == 1
 
 
 def test_any_blocks_give_the_same_tokens(tokenizer):

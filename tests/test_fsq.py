@@ -13,13 +13,12 @@ from audiotok.core.fsq import format_layout, parse_layout, regroup, sizes
 from audiotok.families import compact
 from audiotok.nn.quantizers import Fsq
 from audiotok.nn.stream import State
+from audiotok.nn.weights import Weights
 from tests.helpers import MIMI, random_checkpoint, speechlike
-
-CPU = torch.device("cpu")
 
 
 def nemo_fsq(levels):
-    return Fsq((tuple(levels),), CPU, centred=False)
+    return Fsq(Weights(), (tuple(levels),), centred=False)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +76,7 @@ def test_where_a_digit_steps_up(levels, steps):
     ],
 )
 def test_index_to_values(levels, centred, index, values):
-    quantizer = Fsq((tuple(levels),), CPU, centred=centred)
+    quantizer = Fsq(Weights(), (tuple(levels),), centred=centred)
     np.testing.assert_allclose(quantizer.decode(torch.tensor([index]), State()), values, atol=1e-7)
 
 

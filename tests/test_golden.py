@@ -19,3 +19,6 @@ def test_the_command_line_gives_the_upstreams_result(cli, monkeypatch, case, ker
     assert decoded.shape == (len(source), source.shape[1] * rate // source_rate)
     expected = np.atleast_2d(np.load(folder / "decoded.npy"))[:, : decoded.shape[1]]
     np.testing.assert_allclose(decoded[:, : expected.shape[1]], expected, atol=5e-5, rtol=0)
+    assert not decoded[:, expected.shape[1] :].any()
+    if (folder / "scales.npy").exists():
+        np.testing.assert_allclose(Tokens.load("out.tok").scales, np.load(folder / "scales.npy"), rtol=1e-5)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from audiotok.nn import kernels
+from audiotok.nn import convolution, kernels
 from audiotok.nn.attention import Rotary, WindowedAttention
 from audiotok.nn.framing import Padding
 from audiotok.nn.layers import Conv, ConvTranspose, Linear, symmetric
@@ -37,7 +37,7 @@ def assert_streams_to(layer, x, expected, seed=0):
 
 @pytest.fixture(params=[0, 10**9], ids=["products", "direct"])
 def either_form(request, monkeypatch):
-    monkeypatch.setattr(kernels, "_WIDE", request.param)
+    monkeypatch.setattr(convolution, "_WIDE", request.param)
 
 
 @pytest.mark.usefixtures("either_form")
@@ -105,7 +105,7 @@ def test_a_skip_waits_for_its_branch_through_tiles():
 
 def test_tuned_elu_is_torchs():
     x = torch.cat([torch.randn(5000) * 4, torch.tensor([0, 1e-9, -1e-9, 200, -200, 1e30])])
-    torch.testing.assert_close(kernels.elu(x, True), functional.elu(x), atol=2e-7, rtol=0)
+    torch.testing.assert_close(kernels.tuned_elu(x, None), functional.elu(x), atol=2e-7, rtol=0)
 
 
 @needs_tuned
@@ -115,6 +115,6 @@ def test_tuned_kernels_give_the_same_bits_on_any_number_of_threads(set_threads):
     results = []
     for threads in (1, 2, 3, 7):
         set_threads(threads)
-        y = wide(narrow(kernels.elu(x, True), State(True), True), State(True), True)
+        y = wide(narrow(kernels.tuned_elu(x, None), State(True), True), State(True), True)
         results.append(kernels.rfft(y, True))
     assert all(torch.equal(*pair) for pair in itertools.pairwise(results))

@@ -1,16 +1,35 @@
 """The settings and tensors in a checkpoint's files, whatever they mean."""
 
 import json
+import pickle
+import tarfile
+import warnings
+import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
 
 import safetensors
+import torch
 from torch import Tensor
 
 from audiotok.core import limits
 from audiotok.core.errors import AudiotokError
 from audiotok.core.locate import Location
 from audiotok.families.family import Settings
+
+_NEMO_CONFIG, _NEMO_WEIGHTS = "model_config.yaml", "model_weights.ckpt"
+_STATE_DICT_ENTRIES = ("state_dict", "generator")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    settings: Settings
+    config_bytes: bytes
+    tensors: Mapping[str, Tensor]
 
 
 class _MappedTensors(Mapping[str, Tensor]):
@@ -35,17 +54,81 @@ class _MappedTensors(Mapping[str, Tensor]):
         return len(self._keys)
 
 
-def read_checkpoint(location: Location) -> tuple[Settings, Mapping[str, Tensor]]:
-    return read_settings(location.config) if location.config else {}, _MappedTensors(location.weights)
+def read_checkpoint(location: Location) -> Checkpoint:
+    path = location.weights
+    if path.suffix.lower() == ".nemo":
+        return _read_nemo(path)
+    data = _config_bytes(location.config) if location.config else b""
+    settings = _parse_settings(data, location.config.name) if location.config else {}
+    if path.suffix.lower() == ".safetensors":
+        return Checkpoint(settings, data, _MappedTensors(path))
+    tensors, extras = _read_pickle(path, path.name, mmap=zipfile.is_zipfile(path))
+    return Checkpoint(extras | settings, data, tensors)
 
 
 def read_settings(path: Path) -> Settings:
-    if path.stat().st_size > limits.MAX_CONFIG_BYTES:
-        raise AudiotokError(f"{path.name} is larger than the limit for a config, {limits.MAX_CONFIG_BYTES >> 20} MiB")
+    return _parse_settings(_config_bytes(path), path.name)
+
+
+def _config_bytes(path: Path) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(limits.MAX_CONFIG_BYTES + 1)
+
+
+def _parse_settings(data: bytes, name: str) -> Settings:
+    if len(data) > limits.MAX_CONFIG_BYTES:
+        raise AudiotokError(f"{name} is larger than the limit for a config, {limits.MAX_CONFIG_BYTES >> 20} MiB")
     try:
-        settings = json.loads(path.read_bytes())
+        settings = json.loads(data) if name.lower().endswith(".json") else _safe_yaml(data)
     except (ValueError, RecursionError) as error:
-        raise AudiotokError(f"{path.name} is not valid JSON: {error}") from error
+        raise AudiotokError(f"{name} cannot be read: {' '.join(str(error).split())[:200]}") from error
     if not isinstance(settings, dict):
-        raise AudiotokError(f"{path.name} must hold a mapping of fields")
+        raise AudiotokError(f"{name} must hold a mapping of fields")
     return settings
+
+
+def _safe_yaml(data: bytes) -> Any:
+    import yaml
+
+    try:
+        return yaml.safe_load(data)
+    except yaml.YAMLError as error:
+        raise ValueError(error) from error
+
+
+def _read_pickle(file: Path | IO[bytes], name: str, *, mmap: bool = False) -> tuple[dict[str, Tensor], Settings]:
+    """A state dict, and whatever was saved beside it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            saved = torch.load(file, "cpu", weights_only=True, mmap=mmap)
+    except pickle.UnpicklingError as error:
+        raise AudiotokError(f"{name} is not a checkpoint of plain tensors, and no other pickle is read") from error
+    except Exception as error:  # a damaged pickle can fail in any way
+        raise AudiotokError(f"{name} is cut short or is not a checkpoint; download it again") from error
+    if not isinstance(saved, dict):
+        raise AudiotokError(f"{name} holds no state dict")
+    entry = next((key for key in _STATE_DICT_ENTRIES if isinstance(saved.get(key), dict)), None)
+    state = saved.pop(entry) if entry else saved
+    tensors = {str(key): value.detach() for key, value in state.items() if isinstance(value, Tensor)}
+    return tensors, saved if entry else {}
+
+
+def _read_nemo(path: Path) -> Checkpoint:
+    """A tar, read in place: nothing is extracted."""
+    try:
+        with tarfile.open(path) as archive:
+            members = {}
+            for member in islice(archive, limits.MAX_ARCHIVE_MEMBERS):
+                if member.size > limits.MAX_ARCHIVED_WEIGHT_BYTES:
+                    raise AudiotokError(f"holds a file over the limit of {limits.MAX_ARCHIVED_WEIGHT_BYTES >> 30} GiB")
+                if member.isfile():
+                    members[PurePosixPath(member.name).name] = member
+            config, weights = (
+                members.get(n) and archive.extractfile(members[n]) for n in (_NEMO_CONFIG, _NEMO_WEIGHTS)
+            )
+            if not config or not weights:
+                raise AudiotokError(f"{path.name} lacks {_NEMO_CONFIG} or {_NEMO_WEIGHTS}; download it again")
+            data = config.read(limits.MAX_CONFIG_BYTES + 1)
+            return Checkpoint(_parse_settings(data, _NEMO_CONFIG), data, _read_pickle(weights, _NEMO_WEIGHTS)[0])
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        raise AudiotokError(f"{path.name} is cut short or is not a .nemo archive; download it again") from error

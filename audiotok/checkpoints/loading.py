@@ -1,7 +1,6 @@
 """Building a codec from a checkpoint, strictly, and fingerprinting it."""
 
 import hashlib
-import json
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from audiotok.checkpoints.containers import read_checkpoint
 from audiotok.core.errors import AudiotokError, blame
+from audiotok.core.limits import MAX_CODEBOOKS
 from audiotok.core.locate import locate
 from audiotok.families import FAMILIES
 from audiotok.families.family import Family, Settings
@@ -31,9 +31,11 @@ class Model:
 
 
 def find_family(settings: Settings, keys: Collection[str] = ()) -> Family:
-    for family in FAMILIES:
-        if family.recognises(settings, keys):
-            return family
+    """The keys alone decide first, since the config beside a bare weights file may belong to something else."""
+    for evidence in ({}, settings):
+        for family in FAMILIES:
+            if family.recognises(evidence, keys):
+                return family
     names = ", ".join(family.name for family in FAMILIES)
     raise AudiotokError(f"is not of a family that audiotok knows ({names}), or its config file is missing")
 
@@ -41,7 +43,8 @@ def find_family(settings: Settings, keys: Collection[str] = ()) -> Family:
 def load_model(model: str, device: torch.device) -> Model:
     with blame(f"model {model}"):
         location = locate(model)
-        settings, tensors = read_checkpoint(location)
+        checkpoint = read_checkpoint(location)
+        settings, tensors = checkpoint.settings, checkpoint.tensors
         family = find_family(settings, tensors)
         weights = Weights(family.select(tensors), device)
         codec = family.build(settings, weights)
@@ -52,8 +55,8 @@ def load_model(model: str, device: torch.device) -> Model:
         else:
             _check_finite(stored)
             vocabulary = _fingerprint(t for key, t in stored.items() if not key.startswith(codec.decoder_keys))
-            config = hashlib.sha256(json.dumps(settings, default=str).encode()).hexdigest()[:_FINGERPRINT_DIGITS]
-    codebooks = entry.default_codebooks if entry else len(codec.spec.codebook_sizes)
+            config = hashlib.sha256(checkpoint.config_bytes).hexdigest()[:_FINGERPRINT_DIGITS]
+    codebooks = min(len(codec.spec.codebook_sizes), entry.default_codebooks if entry else MAX_CODEBOOKS)
     return Model(location.name, codec, codebooks, vocabulary, config, settings, weights.taken)
 
 

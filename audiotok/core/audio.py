@@ -27,6 +27,14 @@ class Audio:
         limits.check_sample_rate(self.sample_rate)
         limits.check_channels(self.channels)
 
+    def gather(self) -> Array:
+        """All blocks as one array, for audio whose length is exact."""
+        waveform, filled = np.empty((self.channels, self.samples or 0), np.float32), 0
+        for block in self.blocks:
+            waveform[:, filled : filled + block.shape[-1]] = block
+            filled += block.shape[-1]
+        return waveform
+
 
 def to_numpy(values: Any) -> Array:
     """Accept a torch tensor, on any device, without importing torch."""

@@ -38,6 +38,7 @@ class Header:
     source: Source
     fsq: str | None = None
     segments: Segments | None = None
+    segment_frames: tuple[tuple[int, int], ...] | None = None  # runs of (segments, frames in each)
 
     def __post_init__(self) -> None:
         if self.fsq and fsq.sizes(fsq.parse_layout(self.fsq)) != self.codebook_sizes:

@@ -13,8 +13,11 @@ from audiotok.core.errors import AudiotokError, log
 _BUNDLED = Path(__file__).parents[1] / "data"
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?", re.ASCII)
 # In order of preference.
-_WEIGHT_FILES = ("model.safetensors", "*.safetensors")
-_CONFIG_FILES = ("config.json",)
+_WEIGHT_FILES = (
+    *("*.nemo", "model.safetensors", "model.pth", "xy_tokenizer.ckpt", "MOSS_TTSD_tokenizer"),
+    *("*.safetensors", "*.ckpt", "*.pth", "*.th", "pytorch_model.bin"),
+)
+_CONFIG_FILES = ("config.yaml", "xy_tokenizer*.yaml", "MOSS_TTSD_tokenizer.yaml", "config.json")
 
 
 @dataclass(frozen=True)
@@ -28,23 +31,25 @@ class Location:
 def locate(model: str) -> Location:
     if entry := named_model(model):
         folder = _hub_folder(entry.repository, entry.revision) if entry.repository else _BUNDLED / entry.name
-        return _at(folder, entry.name, entry)
+        pinned = entry.revision or not entry.repository
+        return _at(folder, entry.name if pinned else f"{entry.repository}@{folder.name}", entry)
     path = Path(os.path.abspath(os.path.expanduser(model)))
     if path.exists():
         return _at(path, str(path))
     if match := _HUB_ID.fullmatch(model):
         folder = _hub_folder(match[1], match[2])
         return _at(folder, f"{match[1]}@{folder.name}")
-    raise AudiotokError(f"no such model; --model takes one of {', '.join(CATALOG)}, a hub id, or a checkpoint's path")
+    raise AudiotokError(f"no such model; --model takes a hub id, a checkpoint's path, or one of {', '.join(CATALOG)}")
 
 
 def _at(path: Path, name: str, entry: NamedModel | None = None) -> Location:
     folder = path if path.is_dir() else path.parent
     files = os.listdir(folder)
-    weights = _pick(files, _WEIGHT_FILES) if path.is_dir() or path.name in _CONFIG_FILES else path.name
+    is_config = path.is_file() and path.suffix in (".json", ".yaml", ".yml")
+    weights = _pick(files, _WEIGHT_FILES) if path.is_dir() or is_config else path.name
     if not weights:
         raise AudiotokError(f"holds no weights; expected one of {', '.join(_WEIGHT_FILES)}")
-    config = _pick(files, _CONFIG_FILES)
+    config = path.name if is_config else _pick(files, _CONFIG_FILES)
     return Location(name, folder / weights, folder / config if config else None, entry)
 
 

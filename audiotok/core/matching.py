@@ -1,12 +1,16 @@
 """Whether tokens suit a model, and their codes in the form that it decodes."""
 
+from dataclasses import dataclass
+
+import numpy as np
+
 from audiotok.core import fsq
 from audiotok.core.blocks import Array, resampled_length
 from audiotok.core.codes import orient, validated
 from audiotok.core.errors import AudiotokError
-from audiotok.core.header import Header
+from audiotok.core.header import Header, Source
 from audiotok.core.limits import check_channels
-from audiotok.core.spec import CodecSpec
+from audiotok.core.spec import CodecSpec, Segments
 from audiotok.core.tokens import Tokens
 
 
@@ -40,16 +44,41 @@ def _native(codes: Array, header: Header, spec: CodecSpec) -> Array:
     return codes
 
 
-def segment_frames(tokens: Tokens, spec: CodecSpec) -> list[int]:
-    """The frames of each segment, or of the whole recording, checked against the length that the header states."""
-    frames, header = tokens.codes.shape[-1], tokens.header
-    assert header
-    samples = resampled_length(header.source.samples, header.source.sample_rate, spec.sample_rate)
-    length, stride = (header.segments.length, header.segments.stride) if header.segments else (samples, samples)
-    starts = range(0, samples, stride)[: frames + 1]  # a false header must not cost memory
-    counts = [spec.frames(min(length, samples - start)) for start in starts]
-    if sum(counts) != frames:
-        raise AudiotokError(
-            f"has {frames} frames, which do not match the length in its header; decode edited codes as a bare array"
-        )
-    return counts
+def segment_frames(spec: CodecSpec, source: Source, segments: Segments | None, at_most: int) -> list[int]:
+    """The frames of each segment, or of the whole recording. `at_most` keeps a false header from costing memory."""
+    samples = resampled_length(source.samples, source.sample_rate, spec.sample_rate)
+    length, stride = (segments.length, segments.stride) if segments else (samples, samples)
+    return [spec.frames(min(length, samples - start)) for start in range(0, samples, stride)[:at_most]]
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """How a recording's frames become its samples."""
+
+    source: Source
+    segments: Segments | None
+    frames: list[int]  # of each piece
+    scales: Array | None  # [lanes, pieces]
+
+
+def arrangement(tokens: Tokens, spec: CodecSpec, lanes: int, total: int) -> Arrangement:
+    """For `total` frames. A bare array is taken as whole frames, in the model's own segments."""
+    if header := tokens.header:
+        source, segments = header.source, header.segments
+        frames = segment_frames(spec, source, segments, total + 1)
+        if sum(frames) != total:
+            raise AudiotokError(
+                f"has {total} frames, which do not match the length in its header; decode edited codes as a bare array"
+            )
+    else:
+        segments = spec.own_segments
+        each = spec.frames(segments.length) if segments else total
+        frames = [min(each, total - start) for start in range(0, total, each)]
+        samples = (len(frames) - 1) * (segments.stride if segments else 0) + frames[-1] * spec.hop
+        source = Source(spec.output_rate, spec.channels, spec.output_samples(samples))
+    scales = tokens.scales
+    if scales is not None and (scales.size != lanes * len(frames) or not np.isfinite(scales).all()):
+        raise AudiotokError(f"needs {lanes * len(frames)} finite scales, one for each segment; it has {scales.size}")
+    return Arrangement(
+        source, segments, frames, None if scales is None else scales.reshape(lanes, -1).astype(np.float32)
+    )

@@ -16,10 +16,11 @@ def mel_edges(sample_rate: int, bands: int) -> Array:
     return _KNEE_HZ * np.where(mels < _KNEE_MEL, mels / _KNEE_MEL, np.exp((mels - _KNEE_MEL) / _MELS_PER_NEPER))
 
 
-def mel_filters(sample_rate: int, fft_size: int, bands: int) -> Array:
-    """float32 [bands, bins], each with a peak of 1."""
+def mel_filters(sample_rate: int, fft_size: int, bands: int, *, equal_area: bool = False) -> Array:
+    """float32 [bands, bins], each with a peak of 1 or, with `equal_area`, an area of 1."""
     edges = mel_edges(sample_rate, bands)[:, None]
     frequencies = np.fft.rfftfreq(fft_size, 1 / sample_rate)
     rising = (frequencies - edges[:-2]) / (edges[1:-1] - edges[:-2])
     falling = (edges[2:] - frequencies) / (edges[2:] - edges[1:-1])
-    return np.minimum(rising, falling).clip(min=0).astype(np.float32)
+    peaks = 2 / (edges[2:] - edges[:-2]) if equal_area else 1
+    return (np.minimum(rising, falling).clip(min=0) * peaks).astype(np.float32)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 import reprlib
 import types
 from functools import cache
@@ -14,11 +15,12 @@ T = TypeVar("T")
 # A plain `int` is a size, at least 1.
 Count = Annotated[int, 0]
 Signed = Annotated[int, -math.inf]
+_EXPONENT_FORM = re.compile(r"[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+")
 
 
-def parse(kind: type[T], raw: object, *, ignore_unknown: bool = False) -> T:
-    """Build the dataclass `kind` from a mapping. An absent field takes its default."""
-    return _convert(kind, raw, "", ignore_unknown)
+def parse(kind: type[T], raw: object, where: str = "", *, ignore_unknown: bool = False) -> T:
+    """Build `kind`, as a rule a dataclass. An absent field takes its default. `where` leads field names in errors."""
+    return _convert(kind, raw, where, ignore_unknown)
 
 
 @cache
@@ -32,8 +34,9 @@ def _convert(kind: Any, raw: Any, where: str, ignore_unknown: bool) -> Any:
     if origin in (types.UnionType, Union):  # always `X | None`
         return None if raw is None else _convert(arguments[0], raw, where, ignore_unknown)
     if origin is Literal:
-        if raw in arguments:
-            return raw
+        for choice in arguments:
+            if raw == choice or (isinstance(raw, str) and isinstance(choice, str) and raw.lower() == choice.lower()):
+                return choice
         raise _mismatch(where, raw, " or ".join(map(repr, arguments)))
     if origin is tuple:
         if not isinstance(raw, list | tuple):
@@ -48,12 +51,14 @@ def _convert(kind: Any, raw: Any, where: str, ignore_unknown: bool) -> Any:
             return raw
         raise _mismatch(where, raw, f"a whole number of {least} or more" if least >= 0 else "a whole number")
     if kind is float:
+        if isinstance(raw, str) and _EXPONENT_FORM.fullmatch(raw):  # YAML 1.1 takes 1e-3 for text
+            raw = float(raw)
         if type(raw) in (int, float) and abs(raw) < 1e300:
             return float(raw)
         raise _mismatch(where, raw, "a number")
     if dataclasses.is_dataclass(kind):
         return _build(kind, raw, where, ignore_unknown)
-    if isinstance(raw, origin or kind):
+    if kind is Any or isinstance(raw, origin or kind):
         return raw
     raise _mismatch(where, raw, {bool: "true or false", str: "text", types.NoneType: "null"}.get(kind, "a mapping"))
 

@@ -1,10 +1,49 @@
-"""Joining independently decoded segments."""
+"""Cutting a recording into independently coded segments, levelling each, and joining them again."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
-from audiotok.core.blocks import Array
+from audiotok.core.blocks import Array, join, regroup, remix, windows
+from audiotok.core.spec import CodecSpec, Segments
+from audiotok.core.spool import spooled
+
+_SUMMED_SAMPLES = 1 << 16
+_MIN_SCALE = 1e-8
+
+Piece = Iterable[Array]  # the blocks [lanes, channels, samples] of one segment, or of the whole recording
+
+
+def cut(blocks: Iterable[Array], segments: Segments | None) -> Iterator[Piece]:
+    if segments:
+        yield from ([window] for window in windows(blocks, segments.length, segments.stride))
+    else:
+        yield blocks
+
+
+def normalised(piece: Piece, scales: list[Array]) -> Iterator[Array]:
+    """Each lane divided by the RMS of its channels' mean. Those divisors are appended to `scales`."""
+    with spooled(regroup(piece, _SUMMED_SAMPLES)) as spool:
+        energy = sum(np.square(remix(block, 1), dtype=np.float64).sum(axis=(1, 2)) for block in spool)
+        scale = np.sqrt(energy / spool.length).astype(np.float32) + np.float32(_MIN_SCALE)
+        scales.append(scale)
+        yield from (block / scale[:, None, None] for block in spool)
+
+
+def joined(
+    pieces: Iterable[Piece], spec: CodecSpec, segments: Segments | None, scales: Array | None
+) -> Iterator[Array]:
+    """Decoded pieces at their own levels, as one stream. `scales` is [lanes, pieces]."""
+    if scales is not None:
+        pieces = map(_scaled, pieces, scales.T)
+    return (
+        cross_fade(map(join, pieces), spec.output_samples(segments.stride)) if segments else chain.from_iterable(pieces)
+    )
+
+
+def _scaled(piece: Piece, scale: Array) -> Piece:
+    return (block * scale[:, None, None] for block in piece)
 
 
 def cross_fade(segments: Iterable[Array], stride: int) -> Iterator[Array]:

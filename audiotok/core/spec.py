@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 from audiotok.core import limits
 from audiotok.core.errors import AudiotokError, UsageError
@@ -19,6 +20,16 @@ class Segments:
         if self.stride > self.length:
             raise AudiotokError("the segments leave gaps between them")
 
+    @classmethod
+    def of(cls, seconds: float | None, overlap_share: float | None, sample_rate: int) -> "Segments | None":
+        """As EnCodec's and FunCodec's configs state them."""
+        if seconds is None:
+            return None
+        if not (seconds * sample_rate >= 1 and seconds <= limits.MAX_SEGMENT_SECONDS and 0 <= (overlap_share or 0) < 1):
+            raise AudiotokError("its config has an impossible segment length or overlap")
+        length = int(seconds * sample_rate)
+        return cls(length, max(1, int((1 - (overlap_share or 0)) * length)))
+
 
 @dataclass(frozen=True)
 class CodecSpec:
@@ -28,20 +39,41 @@ class CodecSpec:
     fsq: Layout | None = None
     channels: int = 1
     prefixes_decode: bool = True  # whether the model was made to decode its leading codebooks alone
+    decoder_rate: int | None = None  # where it is not `sample_rate`
+    last_frame: Literal["padded", "dropped", "extra"] = "padded"  # "extra": a centred STFT, one more than whole hops
+    own_segments: Segments | None = None
+    normalises: bool = False  # each segment is divided by its RMS, which is kept as a scale
+    bypasses_quantizer: bool = False  # the checkpoint asks for round trips on unquantized latents
 
     def __post_init__(self) -> None:
         limits.check_sample_rate(self.sample_rate)
+        limits.check_sample_rate(self.output_rate)
         limits.check_channels(self.channels)
+        if not 1 <= len(self.codebook_sizes) <= limits.MAX_CODEBOOKS:
+            raise AudiotokError(f"a model needs from 1 to {limits.MAX_CODEBOOKS} codebooks")
+
+    @property
+    def output_rate(self) -> int:
+        return self.decoder_rate or self.sample_rate
+
+    def output_samples(self, input_samples: int) -> int:
+        return input_samples * self.output_rate // self.sample_rate
 
     @property
     def frame_rate(self) -> float:
         return self.sample_rate / self.hop
 
     def frames(self, samples: int) -> int:
-        return -(-samples // self.hop)
+        whole, rest = divmod(samples, self.hop)
+        return {"padded": whole + bool(rest), "dropped": max(1, whole), "extra": whole + 1}[self.last_frame]
 
     def bitrate(self, codebooks: int) -> float:
         return self.frame_rate * sum(map(math.log2, self.codebook_sizes[:codebooks]))
+
+    def codebooks_within(self, bits_per_second: float) -> int:
+        """The most codebooks that fit the bitrate, but at least one."""
+        counts = range(1, len(self.codebook_sizes) + 1)
+        return max((count for count in counts if self.bitrate(count) <= bits_per_second * (1 + 1e-9)), default=1)
 
     def can_decode(self, codebooks: int) -> bool:
         total = len(self.codebook_sizes)
@@ -54,11 +86,11 @@ class CodecSpec:
             raise UsageError(f"cannot use {codebooks} codebooks; the model takes {allowed}")
 
     def segments(self, seconds: float | None, overlap: float | None) -> Segments | None:
-        """The user's segments, rounded to whole frames so that no segment but the last is padded."""
+        """The model's own, or the user's, rounded to whole frames so that no segment but the last is padded."""
         if seconds is None:
             if overlap is not None:
                 raise UsageError("--overlap needs --segment")
-            return None
+            return self.own_segments
         if not 0 < seconds <= limits.MAX_SEGMENT_SECONDS:
             raise UsageError(f"--segment must be above 0 and at most {limits.MAX_SEGMENT_SECONDS} seconds")
         overlap = min(seconds / 10, 1.0) if overlap is None else overlap

@@ -23,6 +23,7 @@ class Tokens:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "codes", to_numpy(self.codes))
+        object.__setattr__(self, "scales", None if self.scales is None else to_numpy(self.scales))
         check_shape(self.codes)
         if self.header and self.codes.shape[-2] != len(self.header.codebook_sizes):
             raise AudiotokError(f"the codes have {self.codes.shape[-2]} codebooks, which the header does not describe")

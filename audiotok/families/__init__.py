@@ -1,5 +1,5 @@
-"""One file for each family of codecs: its config, and its networks as lists of shared layers."""
+"""One module for each family of codecs: its config, and its networks as lists of shared layers."""
 
-from audiotok.families import compact, mimi
+from audiotok.families import compact, dac, encodec, funcodec, mimi, nemo, rvq_vae, xy_tokenizer
 
-FAMILIES = (compact.FAMILY, mimi.FAMILY)
+FAMILIES = tuple(module.FAMILY for module in (compact, dac, encodec, funcodec, mimi, nemo, rvq_vae, xy_tokenizer))

@@ -11,10 +11,12 @@ from audiotok.core.errors import AudiotokError
 from audiotok.core.schema import Count, parse
 from audiotok.core.spec import CodecSpec
 from audiotok.families.family import Family, Settings
+from audiotok.nn import vocos
+from audiotok.nn.activations import gelu
 from audiotok.nn.codec import Codec
 from audiotok.nn.framing import Padding, whole_frames
-from audiotok.nn.layers import Conv, FixedLinear, Linear, gelu, layer_norm, symmetric
-from audiotok.nn.quantizers import Codebook, Fsq, Projected, Quantizer, Rvq
+from audiotok.nn.layers import Conv, FixedLinear, Linear, layer_norm, symmetric
+from audiotok.nn.quantizers import Fsq, Projected, Quantizer, Rvq, stored_codebook
 from audiotok.nn.spectral import Istft, Stft, power
 from audiotok.nn.stream import Chain, Layer, Map, Parallel, Residual
 from audiotok.nn.weights import Shape, Weights, fan_in_uniform
@@ -39,6 +41,10 @@ class Config:
     kernel: int = 5
     lookahead: Count = 2  # frames, in each block
     gain_points: int = 48
+    # The decoder's parts. All but the first of each are Vocos's.
+    backbone: Literal["gated", "convnext", "resnet"] = "gated"
+    head: Literal["gain_istft", "istft", "imdct_symexp", "imdct_cos"] = "gain_istft"
+    adaptive_norm: bool = False  # convnext only: its norms learn a scale and shift for each number of codebooks
     quantizer: Literal["fsq", "rvq"] = "fsq"
     codebooks: int = 16
     levels: tuple[int, ...] = (4, 4, 4, 4, 4)  # FSQ only
@@ -48,12 +54,14 @@ class Config:
     def __post_init__(self) -> None:
         if self.hop % 2 or self.lookahead >= self.kernel or min(self.levels, default=0) < 2 or self.gain_points < 2:
             raise AudiotokError("hop must be even, lookahead below kernel, and levels and gain_points at least 2")
+        if self.adaptive_norm and self.backbone != "convnext":
+            raise AudiotokError("adaptive_norm needs the convnext backbone")
 
 
 def build(settings: Settings, weights: Weights) -> Codec:
     config = parse(Config, settings)
     hop, width, bins = config.hop, config.width, config.hop + 1
-    window = torch.hann_window(2 * hop, dtype=torch.float64).sqrt().to(weights.device, torch.float32)
+    window = weights.constant(torch.hann_window(2 * hop, dtype=torch.float64).sqrt())
     encoder = Chain(
         whole_frames(hop),
         Stft(window, hop, symmetric(hop // 2)),
@@ -63,28 +71,20 @@ def build(settings: Settings, weights: Weights) -> Codec:
     )
     layout = (config.levels,) * config.codebooks if config.quantizer == "fsq" else None
     if layout:
-        inner: Quantizer = Fsq(layout, weights.device, centred=True)
+        inner: Quantizer = Fsq(weights, layout, centred=True)
         inner_width = config.codebooks * len(config.levels)
     else:
-        inner = Rvq([_codebook(config, weights / f"quantizer.codebooks.{i}") for i in range(config.codebooks)])
-        inner_width = config.codebook_width
+        inner_width, stages = (
+            config.codebook_width,
+            (weights / "quantizer.codebooks" / i for i in range(config.codebooks)),
+        )
+        inner = Rvq([stored_codebook(stage, "rows", config.codebook_size, inner_width) for stage in stages])
     quantizer = Projected(
         Linear(weights / "quantizer.input", width, inner_width),
         inner,
         Linear(weights / "quantizer.output", inner_width, width),
     )
-    decoder = Chain(
-        _blocks(config, weights / "decoder", config.decoder_blocks),
-        Parallel(
-            Linear(weights / "decoder.spectrum", width, 2 * bins),
-            Chain(
-                Linear(weights / "decoder.gain", width, config.gain_points, init=torch.zeros),
-                FixedLinear(_GAIN_RANGE * _interpolation(config.gain_points, bins).to(weights.device)),
-            ),
-            merge=_spectrum,
-        ),
-        Istft(window, hop, trim=hop // 2),
-    )
+    decoder = Chain(_backbone(config, weights / "decoder"), _head(config, weights / "decoder", window))
     spec = CodecSpec(config.sample_rate, hop, quantizer.sizes, layout)
     return Codec(spec, encoder, quantizer, decoder, width, decoder_keys=("decoder.",))
 
@@ -120,9 +120,30 @@ def _blocks(config: Config, weights: Weights, count: int) -> Layer:
     return Chain(*blocks, layer_norm(weights / "norm", width, _NORM_EPS))
 
 
-def _codebook(config: Config, weights: Weights) -> Quantizer:
-    rows = weights.take("rows", (config.codebook_size, config.codebook_width), torch.randn)
-    return Codebook(lambda: rows, config.codebook_size)
+def _backbone(config: Config, weights: Weights) -> Layer:
+    width, blocks = config.width, config.decoder_blocks
+    if config.backbone == "convnext":
+        conditions = config.codebooks if config.adaptive_norm else None
+        return vocos.convnext_backbone(weights, width, width, config.hidden, blocks, conditions)
+    return (
+        vocos.resnet_backbone(weights, width, width, blocks)
+        if config.backbone == "resnet"
+        else _blocks(config, weights, blocks)
+    )
+
+
+def _head(config: Config, weights: Weights, window: Tensor) -> Layer:
+    hop, width, bins = config.hop, config.width, config.hop + 1
+    if config.head == "istft":
+        return vocos.istft_head(weights, width, 4 * hop, hop)
+    if config.head != "gain_istft":
+        return vocos.imdct_head(weights, width, hop, "cos" if config.head == "imdct_cos" else "symexp")
+    log_gain = Chain(
+        Linear(weights / "gain", width, config.gain_points, init=torch.zeros),
+        FixedLinear(weights.constant(_GAIN_RANGE * _interpolation(config.gain_points, bins))),
+    )
+    parts = Linear(weights / "spectrum", width, 2 * bins)
+    return Chain(Parallel(parts, log_gain, merge=_spectrum), Istft(window, hop, trim=hop // 2))
 
 
 def _interpolation(points: int, bins: int) -> Tensor:
@@ -149,6 +170,9 @@ FAMILY = Family(
     build,
     {
         "compact-fsq": {**_TINY, "gain_points": 4, "codebooks": 4, "levels": [4, 3]},
+        "compact-convnext": {**_TINY, "backbone": "convnext", "adaptive_norm": True, "head": "istft", "codebooks": 4},
+        "compact-resnet": {**_TINY, "backbone": "resnet", "head": "imdct_cos", "codebooks": 4},
+        "compact-symexp": {**_TINY, "head": "imdct_symexp", "codebooks": 4},
         "compact-rvq": {**_TINY, "quantizer": "rvq", "codebooks": 3, "codebook_size": 16, "codebook_width": 6},
     },
 )

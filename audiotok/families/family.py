@@ -1,3 +1,4 @@
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,3 +19,18 @@ class Family:
     tiny: Mapping[str, Settings]  # small configs, each of which runs through the tests that all families share
     # Picks out the codec's tensors and gives them the keys that `build` asks for, with no arithmetic.
     select: Callable[[Mapping[str, Tensor]], dict[str, Tensor]] = dict
+
+
+def own_settings(settings: Settings, model_type: str) -> Settings:
+    """The config beside a bare weights file may be that of a larger model, whose fields mean other things."""
+    return settings if settings.get("model_type") == model_type else {}
+
+
+def renamed(tensors: Mapping[str, Tensor], substitutions: Mapping[str, str]) -> dict[str, Tensor]:
+    """With each regular expression replaced in each key, in order."""
+    result = {}
+    for key, tensor in tensors.items():
+        for pattern, replacement in substitutions.items():
+            key = re.sub(pattern, replacement, key)
+        result[key] = tensor
+    return result

@@ -1,7 +1,6 @@
 """Kyutai's Mimi: SEANet, a windowed transformer, one more halving of the rate, and a split RVQ."""
 
 import math
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -12,13 +11,14 @@ from torch import Tensor
 from audiotok.core.errors import AudiotokError
 from audiotok.core.schema import parse
 from audiotok.core.spec import CodecSpec
-from audiotok.families.family import Family, Settings
+from audiotok.families.family import Family, Settings, own_settings, renamed
+from audiotok.families.seanet_config import META_NAMES, HubSeanetConfig, TorchPadMode
+from audiotok.nn.activations import gelu
 from audiotok.nn.attention import Rotary, WindowedAttention
 from audiotok.nn.codec import Codec
 from audiotok.nn.framing import whole_frames
-from audiotok.nn.layers import Conv, ConvTranspose, Linear, causal, channel_scale, gelu, layer_norm
+from audiotok.nn.layers import Conv, ConvTranspose, Linear, causal, channel_scale, layer_norm
 from audiotok.nn.quantizers import Codebook, Projected, Quantizer, Rvq, Summed
-from audiotok.nn.seanet import Seanet
 from audiotok.nn.stream import Chain, Layer, Residual
 from audiotok.nn.weights import Weights
 
@@ -30,25 +30,17 @@ class RopeConfig:
 
 
 @dataclass(frozen=True)
-class Config:
+class Config(HubSeanetConfig):
     """The fields of transformers' config. The defaults are the published model."""
 
-    sampling_rate: int = 24000
-    audio_channels: int = 1
     frame_rate: float | None = None
     hidden_size: int = 512
     num_filters: int = 64
     upsampling_ratios: tuple[int, ...] = (8, 6, 5, 4)
-    kernel_size: int = 7
     last_kernel_size: int = 3
-    residual_kernel_size: int = 3
-    num_residual_layers: int = 1
-    dilation_growth_rate: int = 2
-    compress: int = 2
     use_conv_shortcut: bool = False
     use_causal_conv: Literal[True] = True
-    pad_mode: Literal["constant", "replicate", "reflect"] = "constant"
-    trim_right_ratio: float = 1.0
+    pad_mode: TorchPadMode = "constant"
     upsample_groups: int = 512
     num_hidden_layers: int = 8
     num_attention_heads: int = 8
@@ -69,23 +61,11 @@ class Config:
 
 
 def build(settings: Settings, weights: Weights) -> Codec:
-    config = parse(Config, settings, ignore_unknown=True)
+    config = parse(Config, own_settings(settings, "mimi"), ignore_unknown=True)
     width, hop = config.hidden_size, 2 * math.prod(config.upsampling_ratios)
     if config.frame_rate and not math.isclose(config.frame_rate, config.sampling_rate / hop, rel_tol=1e-3):
         raise AudiotokError(f"the field frame_rate must be {config.sampling_rate / hop:g} with these ratios")
-    seanet = Seanet(
-        filters=config.num_filters,
-        ratios=config.upsampling_ratios,
-        first_kernel=config.kernel_size,
-        last_kernel=config.last_kernel_size,
-        residual_kernel=config.residual_kernel_size,
-        residual_layers=config.num_residual_layers,
-        dilation_base=config.dilation_growth_rate,
-        compress=config.compress,
-        conv_shortcut=config.use_conv_shortcut,
-        pad_mode="zeros" if config.pad_mode == "constant" else config.pad_mode,
-        trim_right_ratio=config.trim_right_ratio,
-    )
+    seanet = config.seanet()
     encoder = Chain(
         whole_frames(hop),
         seanet.encoder(weights / "encoder.layers", config.audio_channels, width),
@@ -132,14 +112,14 @@ def _transformer(config: Config, weights: Weights) -> Layer:
                 layer_norm(layer / "input_layernorm", width, config.norm_eps),
                 attention,
                 Linear(layer / "self_attn.o_proj", queries, width, bias=bias),
-                channel_scale(layer / "self_attn_layer_scale", "scale", width),
+                channel_scale(layer / "self_attn_layer_scale", "scale", (width,)),
             ),
             Residual(
                 layer_norm(layer / "post_attention_layernorm", width, config.norm_eps),
                 Linear(layer / "mlp.fc1", width, config.intermediate_size, bias=False),
                 gelu(),
                 Linear(layer / "mlp.fc2", config.intermediate_size, width, bias=False),
-                channel_scale(layer / "mlp_layer_scale", "scale", width),
+                channel_scale(layer / "mlp_layer_scale", "scale", (width,)),
             ),
         ]
     return Chain(*layers)
@@ -166,8 +146,7 @@ def _codebook(weights: Weights, size: int, width: int) -> Quantizer:
 
 _MOSHI_MARK = "quantizer.rvq_first."
 _MOSHI_NAMES = {
-    r"^(encoder|decoder)\.model\.": r"\1.layers.",
-    r"(\.conv|\.convtr){2,}\.": ".conv.",
+    **META_NAMES,
     r"\.transformer\.layers\.": ".layers.",
     r"\.norm1\.": ".input_layernorm.",
     r"\.norm2\.": ".post_attention_layernorm.",
@@ -191,9 +170,7 @@ def select(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     if not any(key.startswith(_MOSHI_MARK) for key in tensors):
         return dict(tensors)
     selected = {}
-    for key, tensor in tensors.items():
-        for pattern, replacement in _MOSHI_NAMES.items():
-            key = re.sub(pattern, replacement, key)
+    for key, tensor in renamed(tensors, _MOSHI_NAMES).items():
         if key.endswith(".in_proj") and len(tensor) % (3 * _MOSHI_HEAD_SIZE) == 0:
             for name, rows in zip("qkv", tensor.chunk(3), strict=True):
                 if name != "v":  # moshi rotates adjacent channels together

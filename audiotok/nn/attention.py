@@ -1,4 +1,4 @@
-"""Self-attention over a sliding window of the past."""
+"""Self-attention: over a sliding window of the past, or over the whole of one call."""
 
 from functools import lru_cache
 
@@ -29,6 +29,22 @@ class Rotary:
             state.slots[self] = span, torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
         _, cos, sin = state.slots[self]
         return x * cos + x.roll(x.shape[-1] // 2, dims=-1) * sin
+
+
+class FullAttention(Layer):
+    """Over all rows of the call, so it belongs inside `Windowed`."""
+
+    def __init__(self, query: Layer, key: Layer, value: Layer, heads: int, *, causal: bool = False) -> None:
+        self.projections, self.heads, self.causal = (query, key, value), heads, causal
+
+    def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
+        assert final
+        query, key, value = (
+            each(x, state, final).unflatten(2, (self.heads, -1)).transpose(1, 2) for each in self.projections
+        )
+        return (
+            functional.scaled_dot_product_attention(query, key, value, is_causal=self.causal).transpose(1, 2).flatten(2)
+        )
 
 
 class WindowedAttention(Layer):

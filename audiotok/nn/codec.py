@@ -15,3 +15,4 @@ class Codec:
     decoder: Layer
     latent_width: int
     decoder_keys: tuple[str, ...]  # prefixes of the weights that may change without changing what a token means
+    sees_whole: bool = False  # whether it has layers that need a whole segment or recording first

@@ -5,7 +5,7 @@ the way to a token gives the same bits on any number of threads.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Generic, TypeVar
 
@@ -18,8 +18,8 @@ T = TypeVar("T")
 WeightAndBias = tuple[Tensor, Tensor | None]
 
 _onednn = torch.ops.mkldnn
+_ZERO = torch.zeros(())
 _PACKED_FOR_ROWS = 256
-_WIDE = 1 << 16  # weights in a product that is as fast as a direct convolution, and needs no layout for each shape
 _VECTOR_LOOP, _GRAIN = 32, 32768  # floats in one turn of torch's vector loop, and in its smallest task for a thread
 
 
@@ -28,11 +28,13 @@ def tuned_kernels_work() -> bool:
     """oneDNN's packed operators are private to torch, so try them before relying on them."""
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512") or not torch.backends.mkldnn.is_available():
         return False
-    kernel = Convolution(lambda: (torch.ones(2, 2, 2), None), (2, 2, 2))
     try:
         with torch.inference_mode():
-            fours, matrix = kernel(torch.ones(1, 3, 2), True), _packed(torch.ones(2, 2), None)
-            return bool((_packed_product(fours, matrix, _packed_product(fours, matrix)) == 16).all())
+            twos = DirectConvolution(lambda: (torch.ones(2, 2, 1, 1), None), (1, 1), (1, 1), 1)(
+                torch.ones(1, 1, 3, 2), True
+            )
+            product = PackedProduct(torch.ones(2, 2), None)
+            return bool((product(twos, product(twos)) == 8).all())
     except (AttributeError, RuntimeError, TypeError):
         return False
 
@@ -52,89 +54,58 @@ class Derived(Generic[T]):
         return self._value
 
 
-def _packed(weight: Tensor, bias: Tensor | None) -> WeightAndBias:
-    return _onednn._reorder_linear_weight(weight.contiguous(), _PACKED_FOR_ROWS), bias
+class PackedProduct:
+    """`x @ weight.T + bias + addend`, for the tuned path only."""
 
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self._weight, self._bias = _onednn._reorder_linear_weight(weight.contiguous(), _PACKED_FOR_ROWS), bias
 
-def _packed_product(x: Tensor, packed: WeightAndBias, addend: Tensor | None = None) -> Tensor:
-    if addend is None:
-        return _onednn._linear_pointwise.default(x.contiguous(), *packed, "none", [], "")
-    return _onednn._linear_pointwise.binary(x.contiguous(), addend, *packed, "add")
+    def __call__(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
+        if addend is None:
+            return _onednn._linear_pointwise.default(x.contiguous(), self._weight, self._bias, "none", [], "")
+        return _onednn._linear_pointwise.binary(x.contiguous(), addend.contiguous(), self._weight, self._bias, "add")
 
 
 class Product:
-    """`x @ weight.T + bias`."""
+    """`x @ weight.T + bias`, on either path."""
 
     def __init__(self, arrange: Callable[[], WeightAndBias], outputs: int) -> None:
-        self._plain, self._packed, self._outputs = Derived(arrange), Derived(lambda: _packed(*arrange())), outputs
+        self._plain, self._packed = Derived(arrange), Derived(lambda: PackedProduct(*arrange()))
+        self._outputs = outputs
 
     def __call__(self, x: Tensor, tuned: bool) -> Tensor:
         if not x.numel():
             return x.new_empty(*x.shape[:-1], self._outputs)
-        return _packed_product(x, self._packed()) if tuned else functional.linear(x, *self._plain())
+        return self._packed()(x) if tuned else functional.linear(x, *self._plain())
 
 
-class Convolution:
-    """An unpadded convolution over time. The weight's `shape` is [out, in / groups, taps].
-
-    A free reshape turns each stride of rows into one row. The convolution is then a sum of matrix products on shifted
-    views, one for each stride of taps.
-    """
+class DirectConvolution:
+    """An unpadded convolution of [batch, height, width, channels], with a weight [out, in / groups, height, width]."""
 
     def __init__(
-        self,
-        arrange: Callable[[], WeightAndBias],
-        shape: tuple[int, int, int],
-        stride: int = 1,
-        dilation: int = 1,
-        groups: int = 1,
+        self, arrange: Callable[[], WeightAndBias], stride: tuple[int, int], dilation: tuple[int, int], groups: int
     ) -> None:
-        self._outputs, inputs, taps = shape
-        self._stride, self._dilation, self._groups = stride, dilation, groups
-
-        def as_image() -> WeightAndBias:
+        def channels_last() -> WeightAndBias:
             weight, bias = arrange()
-            return weight[:, :, None].contiguous(memory_format=torch.channels_last), bias
+            return weight.contiguous(memory_format=torch.channels_last), bias
 
-        def as_matrices() -> Iterator[WeightAndBias]:
-            weight, bias = arrange()
-            for index, part in enumerate(weight.split(stride, dim=2)):
-                yield part.transpose(1, 2).flatten(1), None if index else bias
-
-        as_products = groups == 1 and taps % stride == 0 and 1 in (stride, dilation)
-        self._is_wide = as_products and stride * inputs * self._outputs >= _WIDE
-        self._only = Product(lambda: next(as_matrices()), self._outputs) if as_products and taps == stride else None
-        self._matrices = Derived(lambda: [_packed(*each) for each in as_matrices()])
-        self._image = Derived(as_image)
+        self._arranged, self._geometry = Derived(channels_last), (stride, dilation, groups)
         self._packed_for = lru_cache(maxsize=6)(self._pack)
 
     def __call__(self, x: Tensor, tuned: bool) -> Tensor:
-        if not x.shape[1]:
-            return x.new_empty(len(x), 0, self._outputs)
-        if self._only or (tuned and self._is_wide):
-            rows = x.reshape(len(x), -1, self._stride * x.shape[2])
-            return self._only(rows, tuned) if self._only else self._sum_of_products(rows)
-        image = x.contiguous()[:, None].permute(0, 3, 1, 2)  # channels-last, so nothing is copied
-        geometry = (0, 0), (1, self._stride), (1, self._dilation), self._groups
-        weight, bias = self._image()
+        image, (weight, bias) = x.contiguous().permute(0, 3, 1, 2), self._arranged()
         if tuned:
-            packed = self._packed_for(image.shape, geometry, torch.get_num_threads())
-            result = _onednn._convolution_pointwise.default(image, packed, bias, *geometry, "none", [], "")
+            packed = self._packed_for(image.shape, torch.get_num_threads())
+            result = _onednn._convolution_pointwise.default(
+                image, packed, bias, (0, 0), *self._geometry, "none", [], ""
+            )
         else:
-            result = functional.conv2d(image, weight, bias, geometry[1], geometry[0], *geometry[2:])
-        return result[:, :, 0].transpose(1, 2)
+            result = functional.conv2d(image, weight, bias, self._geometry[0], 0, *self._geometry[1:])
+        return result.permute(0, 2, 3, 1)
 
-    def _sum_of_products(self, rows: Tensor) -> Tensor:
-        first, *others = self._matrices()
-        count = rows.shape[1] - len(others) * self._dilation
-        total = _packed_product(rows[:, :count], first)
-        for shift, matrix in enumerate(others, 1):
-            total = _packed_product(rows.narrow(1, shift * self._dilation, count), matrix, total)
-        return total
-
-    def _pack(self, shape: torch.Size, geometry: tuple[object, ...], threads: int) -> Tensor:
+    def _pack(self, shape: torch.Size, threads: int) -> Tensor:
         # oneDNN picks a layout for each input shape and thread count, and is ten times slower on any other.
-        return _onednn._reorder_convolution_weight(self._image()[0], *geometry, shape)
+        return _onednn._reorder_convolution_weight(self._arranged()[0], (0, 0), *self._geometry, shape)
 
 
 def _whole_vectors(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -148,14 +119,22 @@ def _whole_vectors(x: Tensor) -> tuple[Tensor, Tensor]:
     return padded[:size].view(x.shape), padded
 
 
-def elu(x: Tensor, tuned: bool) -> Tensor:
-    if not tuned:
-        return functional.elu(x)
-    # Four quick passes take half the time of torch's one, whose expm1 is slow.
+def tuned_elu(x: Tensor, out: Tensor | None) -> Tensor:
+    """Four quick passes take half the time of torch's one, whose expm1 is slow."""
     result, padded = _whole_vectors(x)
     torch.mul(x, math.log2(math.e), out=result)
     padded.exp2_().sub_(1)
-    return torch.clamp(x, x.new_zeros(()), result, out=result)
+    return torch.clamp(x, _ZERO, result, out=result if out is None else out)
+
+
+def on_whole_vectors(function: Callable[..., Tensor], *operands: Tensor, tuned: bool) -> Tensor:
+    """An elementwise `function` of equal shapes, with the same bits on any number of threads."""
+    if not tuned:
+        return function(*operands)
+    buffers = [_whole_vectors(operand) for operand in operands]
+    for (view, _), operand in zip(buffers, operands, strict=True):
+        view.copy_(operand)
+    return function(*(padded for _, padded in buffers))[: operands[0].numel()].view(operands[0].shape)
 
 
 def argmax(scores: Tensor, tuned: bool) -> Tensor:

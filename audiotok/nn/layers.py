@@ -5,9 +5,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from audiotok.nn import kernels
-from audiotok.nn.framing import Framer, Padding, PadMode, Trim
+from audiotok.nn.activations import Activation
+from audiotok.nn.convolution import Convolution
+from audiotok.nn.framing import Padding, PadMode, Trim, framer
 from audiotok.nn.stream import Layer, Map, State
-from audiotok.nn.weights import Init, Weights, fan_in_uniform
+from audiotok.nn.weights import Init, Shape, Weights, check_groups, fan_in_uniform
 
 
 class Linear(Layer):
@@ -40,6 +42,8 @@ def symmetric(rows: int, mode: PadMode = "zeros") -> Padding:
 
 
 class Conv(Layer):
+    """`after` is an activation on its input."""
+
     def __init__(
         self,
         weights: Weights,
@@ -53,14 +57,16 @@ class Conv(Layer):
         groups: int = 1,
         bias: bool = True,
         init: Init = fan_in_uniform,
+        after: Activation | None = None,
     ) -> None:
+        check_groups(weights, inputs, outputs, groups)
         shape = (outputs, inputs // groups, kernel)
         weight, offset = weights.weight(shape, init), weights.bias(outputs, bias)
-        self._framer = Framer((kernel - 1) * dilation + 1, stride, padding or Padding()) if kernel > 1 else None
-        self._kernel = kernels.Convolution(lambda: (weight(), offset), shape, stride, dilation, groups)
+        self._framer = framer((kernel - 1) * dilation + 1, stride, padding or Padding(), after)
+        self._kernel = Convolution(lambda: (weight(), offset), shape, stride, dilation, groups)
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
-        return self._kernel(self._framer(x, state, final) if self._framer else x, state.tuned)
+        return self._kernel(self._framer(x, state, final), state)
 
 
 class ConvTranspose(Layer):
@@ -80,7 +86,9 @@ class ConvTranspose(Layer):
         *,
         groups: int = 1,
         bias: bool = True,
+        after: Activation | None = None,
     ) -> None:
+        check_groups(weights, inputs, outputs, groups)
         weight, offset = weights.weight((inputs, outputs // groups, kernel)), weights.bias(outputs, bias)
         taps = -(-kernel // stride)
 
@@ -98,22 +106,13 @@ class ConvTranspose(Layer):
         overhang = kernel - stride - trim[1]
         flush_rows = -(-overhang // stride)
         self._outputs, self._stride = outputs, stride
-        self._framer = Framer(taps, 1, Padding(taps - 1, flush_rows))
-        self._kernel = kernels.Convolution(arrange, (stride * outputs, inputs, taps))
+        self._framer = framer(taps, 1, Padding(taps - 1, flush_rows), after)
+        self._kernel = Convolution(arrange, (stride * outputs, inputs, taps))
         self._trim = Trim(trim[0], flush_rows * stride - overhang)
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
-        phases = self._kernel(self._framer(x, state, final), state.tuned)
+        phases = self._kernel(self._framer(x, state, final), state)
         return self._trim(phases.reshape(len(x), phases.shape[1] * self._stride, self._outputs), state, final)
-
-
-class Elu(Layer):
-    def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
-        return kernels.elu(x, state.tuned)
-
-
-def gelu() -> Layer:
-    return Map(functional.gelu)
 
 
 def layer_norm(weights: Weights, width: int, eps: float) -> Layer:
@@ -121,6 +120,23 @@ def layer_norm(weights: Weights, width: int, eps: float) -> Layer:
     return Map(lambda x: functional.layer_norm(x, (width,), scale, shift, eps))
 
 
-def channel_scale(weights: Weights, name: str, width: int, initial: float = 1.0) -> Layer:
-    scale = weights.take(name, (width,), lambda shape: torch.full(shape, initial))
-    return Map(lambda x: x * scale)
+def rms_norm(weights: Weights, width: int, eps: float) -> Layer:
+    scale = weights.take("weight", (width,), torch.ones)
+    return Map(lambda x: functional.rms_norm(x, (width,), scale, eps))
+
+
+class AdaptiveLayerNorm(Layer):
+    """A layer norm with one of several scales and shifts, chosen by the state's `condition`."""
+
+    def __init__(self, weights: Weights, width: int, eps: float, conditions: int) -> None:
+        self._scales = weights.take("scale.weight", (conditions, width), torch.ones)
+        self._shifts, self._eps = weights.take("shift.weight", (conditions, width), torch.zeros), eps
+
+    def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
+        scale, shift = (table[state.condition].unsqueeze(-2) for table in (self._scales, self._shifts))
+        return torch.addcmul(shift, functional.layer_norm(x, x.shape[-1:], eps=self._eps), scale)
+
+
+def channel_scale(weights: Weights, name: str, shape: Shape, initial: float = 1.0) -> Layer:
+    scale = weights.take(name, shape, lambda shape: torch.full(shape, initial))
+    return Map(lambda x: x * scale.flatten())

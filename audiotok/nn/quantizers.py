@@ -9,8 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from audiotok.core import fsq
+from audiotok.core.errors import AudiotokError
 from audiotok.nn import kernels
-from audiotok.nn.stream import Layer, State
+from audiotok.nn.stream import Layer, Map, State
+from audiotok.nn.weights import Weights
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,12 @@ class Quantizer(ABC):
 
 
 class Codebook(Quantizer):
-    """The nearest of `size` rows."""
+    """The nearest of `size` rows, by distance or by angle."""
 
-    def __init__(self, rows: Callable[[], Tensor], size: int) -> None:
+    def __init__(self, rows: Callable[[], Tensor], size: int, *, cosine: bool = False) -> None:
         def arrange() -> kernels.WeightAndBias:
+            if cosine:
+                return functional.normalize(self.rows(), dim=1), None
             # The nearest row e has the highest x.e - |e|^2 / 2, which is one product with a bias.
             return self.rows(), self.rows().square().sum(dim=1) / -2
 
@@ -65,14 +69,21 @@ class Codebook(Quantizer):
         return (latents + rounding) * used[:, None, None]
 
 
+def stored_codebook(weights: Weights, name: str, size: int, width: int, *, cosine: bool = False) -> Codebook:
+    rows = weights.take(name, (size, width), torch.randn)
+    return Codebook(lambda: rows, size, cosine=cosine)
+
+
 class Fsq(Quantizer):
     """Finite scalar quantization: each channel is squashed and rounded to one of its few levels.
 
     NeMo's levels include zero, so an even number of them is lopsided. `centred` ones lie evenly from -1 to 1.
     """
 
-    def __init__(self, layout: fsq.Layout, device: torch.device, *, centred: bool, eps: float = 1e-3) -> None:
+    def __init__(self, weights: Weights, layout: fsq.Layout, *, centred: bool, eps: float = 1e-3) -> None:
         self.sizes, self._layout = fsq.sizes(layout), layout
+        if not all(layout) or min(fsq.digits(layout)) < 2 or max(self.sizes) >= 2**63:
+            raise AudiotokError("an FSQ needs digits of at least 2 levels, and fewer than 2^63 codes in a codebook")
         levels = torch.tensor(fsq.digits(layout))
         offset, half = (levels % 2 == 0) * 0.5, levels // 2
         amplitude = (levels if centred else levels - 1) / 2 * (1 - eps)
@@ -80,10 +91,8 @@ class Fsq(Quantizer):
         zero = half - offset if centred else half.float()  # the digit that stands for 0, and its distance from -1
         places = torch.cat([torch.tensor((1, *each[:-1])).cumprod(0) for each in layout])
         owners = torch.tensor([row for row, each in enumerate(layout) for _ in each])
-        self._amplitude, self._shift, self._offset, self._zero = (
-            t.to(device) for t in (amplitude, shift, offset, zero)
-        )
-        self._levels, self._half, self._places, self._owners = (t.to(device) for t in (levels, half, places, owners))
+        self._amplitude, self._shift, self._offset, self._zero = map(weights.constant, (amplitude, shift, offset, zero))
+        self._levels, self._half, self._places, self._owners = map(weights.constant, (levels, half, places, owners))
 
     def compress(self, latents: Tensor) -> Tensor:
         return self._amplitude * (latents.float() + self._shift).tanh() - self._offset
@@ -168,3 +177,13 @@ class Rvq(Summed):
         for index, stage in enumerate(self.parts):
             residual = residual - stage.straight_through(residual, kept - index, assignments)
         return latents - residual
+
+
+def grouped(parts: Sequence[Quantizer], width: int) -> Quantizer:
+    """Each part quantizes its own run of `width` channels."""
+
+    def placed(index: int, part: Quantizer) -> Quantizer:
+        around = (index * width, (len(parts) - 1 - index) * width)
+        return Projected(Map(lambda x: x.narrow(-1, around[0], width)), part, Map(lambda x: functional.pad(x, around)))
+
+    return Summed([placed(index, part) for index, part in enumerate(parts)])

@@ -1,11 +1,16 @@
 """Between waveforms [batch, samples, 1] and complex spectra [batch, frames, bins]."""
 
+import math
+
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from audiotok.nn import kernels
-from audiotok.nn.framing import Framer, Padding, Trim
-from audiotok.nn.stream import Layer, State
+from audiotok.nn.framing import Framer, Padding, Trim, framer
+from audiotok.nn.layers import FixedLinear, symmetric
+from audiotok.nn.stream import Chain, Layer, Map, State
+from audiotok.nn.weights import Weights
 
 
 class Stft(Layer):
@@ -13,12 +18,17 @@ class Stft(Layer):
 
     def __init__(self, window: Tensor, hop: int, padding: Padding) -> None:
         self._window, self._hop = window, hop
-        self._framer = Framer(len(window), hop, padding)
+        self._framer = framer(len(window), hop, padding)
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
         span, size = self._framer(x, state, final)[..., 0], len(self._window)
         frames = span.unfold(1, size, self._hop) if span.shape[1] else span.new_empty(len(x), 0, size)
         return kernels.rfft(frames * self._window, state.tuned)
+
+
+class Phase(Layer):
+    def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
+        return kernels.on_whole_vectors(torch.atan2, x.imag, x.real, tuned=state.tuned)
 
 
 class OverlapAdd(Layer):
@@ -39,16 +49,48 @@ class OverlapAdd(Layer):
 
 
 class Istft(Layer):
-    """The least-squares inverse of `Stft`."""
+    """The least-squares inverse of `Stft`. `bounded` holds each frame within its window, and so the audio within 1."""
 
-    def __init__(self, window: Tensor, hop: int, trim: int) -> None:
-        self._window = window
+    def __init__(self, window: Tensor, hop: int, trim: int, *, bounded: bool = False) -> None:
+        self._window, self._bounded = window, bounded
         self._signal, self._envelope = OverlapAdd(len(window), hop, trim), OverlapAdd(len(window), hop, trim)
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
-        frames = kernels.irfft(x, len(self._window), state.tuned) * self._window
+        frames = kernels.irfft(x, len(self._window), state.tuned)
+        frames = (frames.clamp(-self._window, self._window) if self._bounded else frames) * self._window
         envelope = self._envelope(self._window.square().expand(1, x.shape[1], -1), state, final)
         return self._signal(frames, state, final) / envelope
+
+
+def mdct(weights: Weights, hop: int, padding: int) -> Layer:
+    """`hop` coefficients for each frame of twice as many samples."""
+    frames = Map(
+        lambda span: span[..., 0].unfold(1, 2 * hop, hop) if span.shape[1] else span.view(len(span), 0, 2 * hop)
+    )
+    return Chain(Framer(2 * hop, hop, symmetric(padding)), frames, FixedLinear(weights.constant(_mdct_basis(hop).T)))
+
+
+def imdct(weights: Weights, hop: int, trim: int) -> Layer:
+    return Chain(FixedLinear(weights.constant(_mdct_basis(hop))), Map(Tensor.float), OverlapAdd(2 * hop, hop, trim))
+
+
+def _mdct_basis(hop: int) -> Tensor:
+    """[samples, coefficients], under a sine window."""
+    sample, index = torch.arange(2 * hop).double()[:, None], torch.arange(hop).double()
+    window = (math.pi * (sample + 0.5) / (2 * hop)).sin() * math.sqrt(2 / hop)
+    return window * (math.pi * (sample + (hop + 1) / 2) * (index + 0.5) / hop).cos()
+
+
+def hann(weights: Weights, size: int) -> Tensor:
+    return weights.constant(torch.hann_window(size))
+
+
+def from_polar(magnitude: Tensor, phase: Tensor) -> Tensor:
+    return torch.complex(magnitude * phase.cos(), magnitude * phase.sin())
+
+
+def magnitude(spectra: Tensor) -> Tensor:
+    return power(spectra).sqrt()
 
 
 def power(spectra: Tensor) -> Tensor:

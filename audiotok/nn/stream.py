@@ -16,7 +16,12 @@ class State:
     """What one recording carries from block to block in one direction. Layers hold only weights."""
 
     tuned: bool = False  # use the CPU's inference kernels and cache-sized tiles
+    points: int = 0  # the most that a tuned convolution may interpolate on, see toom_cook
+    condition: int | Tensor = -1  # the row of each adaptive norm: the number of codebooks in use, less one
     slots: dict[object, Any] = field(default_factory=dict)
+    # For a recording that is read several times, see `whole`: what earlier passes found, and calls that gave no rows.
+    summaries: dict[object, Any] | None = None
+    withheld: int = 0
 
 
 class Layer(ABC):
@@ -56,13 +61,19 @@ class Parallel(Layer):
         self.branches, self.merge = branches, merge
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
+        withheld = state.withheld
         outputs = [branch(x, state, final) for branch in self.branches]
+        if state.withheld > withheld:  # a branch gives nothing in this pass, so the others would wait for ever
+            outputs = [output[:, :0] for output in outputs]
         if waiting := state.slots.pop(self, None):
             outputs = [join_rows(pair) for pair in zip(waiting, outputs, strict=True)]
         ready = min(output.shape[1] for output in outputs)
         if any(output.shape[1] > ready for output in outputs):
             state.slots[self] = [output[:, ready:].clone() for output in outputs]
             outputs = [output[:, :ready] for output in outputs]
+        return self._merge(outputs, state)
+
+    def _merge(self, outputs: list[Tensor], state: State) -> Tensor:
         return self.merge(*outputs)
 
 
@@ -70,14 +81,18 @@ class Residual(Parallel):
     def __init__(self, *layers: Layer, shortcut: Layer | None = None) -> None:
         super().__init__(Chain(*layers), shortcut or Chain(), merge=torch.add)
 
+    def _merge(self, outputs: list[Tensor], state: State) -> Tensor:
+        # The branch's output is its own, and still in cache.
+        return outputs[0].add_(outputs[1]) if state.tuned else self.merge(*outputs)
+
 
 class Stage(Chain):
-    """Layers of a `Tiled` network that run at one rate, `width` channels wide."""
+    """Layers of a `Tiled` network that run at one rate, `width` channels wide in each of `bins`."""
 
-    def __init__(self, width: int, *layers: Layer) -> None:
+    def __init__(self, width: int, *layers: Layer, bins: int = 1) -> None:
         super().__init__(*layers)
         # Wide layers need many rows to pay for reading their weights.
-        self.rows = max(_TILE_VALUES // width, 4 * width)
+        self.rows = max(_TILE_VALUES // width, 4 * width) // bins + 1
 
 
 class Tiled(Layer):
@@ -109,6 +124,10 @@ def _run_stage(stage: Stage, tiles: _Tiles, state: State, final: bool) -> _Tiles
             for part in parts:
                 ends_block = last and part is parts[-1]
                 yield stage(part, state, final and ends_block), ends_block
+
+
+def side_by_side(*parts: Tensor) -> Tensor:
+    return torch.cat(parts, dim=-1)
 
 
 def join_rows(parts: Sequence[Tensor]) -> Tensor:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from audiotok.core.blocks import Array
 from audiotok.core.errors import AudiotokError
 
 Shape = tuple[int, ...]
@@ -40,6 +41,12 @@ class Weights:
     def has(self, name: str) -> bool:
         return self.stored is not None and self.prefix + name in self.stored
 
+    def length(self, name: str) -> int:
+        """Of a stored vector, for a file that has no config."""
+        if not self.stored or not self.has(name):
+            raise AudiotokError(f"has no config file, and no weight {self.prefix}{name} to tell its size")
+        return self.stored[self.prefix + name].numel()
+
     def take(self, name: str, shape: Shape, init: Init) -> Tensor:
         key = self.prefix + name
         if self.stored is None:
@@ -56,12 +63,17 @@ class Weights:
             if self.has(gain_name):
                 gain = self.take(gain_name, (shape[0], *[1] * (len(shape) - 1)), torch.ones)
                 direction = self.take(direction_name, shape, init)
-                return lambda: torch._weight_norm(direction, gain, 0)
+                return lambda: direction * (gain / direction.flatten(1).norm(dim=1).view_as(gain))
         weight = self.take("weight", shape, init)
         return lambda: weight
 
     def bias(self, size: int, present: bool = True) -> Tensor | None:
         return self.take("bias", (size,), torch.zeros) if present else None
+
+    def constant(self, values: Tensor | Array) -> Tensor:
+        """A fixed table, such as a window, placed where the weights are."""
+        tensor = torch.as_tensor(values)
+        return tensor.to(self.device, torch.float32 if tensor.is_floating_point() else tensor.dtype)
 
     def ignore(self, *names: str) -> None:
         """Pass over training state and derivable buffers: these keys, and all keys below them."""
@@ -77,3 +89,8 @@ class Weights:
                 f"holds {len(extra)} weights that its config does not describe, such as {extra[0]}; "
                 "check that the weights belong to this config"
             )
+
+
+def check_groups(weights: Weights, inputs: int, outputs: int, groups: int) -> None:
+    if min(inputs, outputs, groups) < 1 or inputs % groups or outputs % groups:
+        raise AudiotokError(f"its config gives {weights.prefix} {inputs} to {outputs} channels in {groups} groups")

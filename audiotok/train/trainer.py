@@ -54,7 +54,7 @@ class Trainer:
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self.uses_bfloat16):
             latents = self.codec.encoder((audio * gain)[..., None], State(), True)
             quantized = self.codec.quantizer.straight_through(latents, kept, assignments)
-            decoded = self.codec.decoder(quantized, State(), True)[..., 0].float() / gain
+            decoded = self.codec.decoder(quantized, State(condition=kept - 1), True)[..., 0].float() / gain
         terms, gradient = self._reconstruction(decoded.detach(), audio)
         objective = (decoded * gradient).sum()
         if assignments:

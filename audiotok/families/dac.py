@@ -1,0 +1,156 @@
+"""The Descript Audio Codec: non-causal convolutions with Snake activations, and an RVQ that searches by angle."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from audiotok.core.errors import AudiotokError
+from audiotok.core.schema import parse
+from audiotok.core.spec import CodecSpec
+from audiotok.families.family import Family, Settings, renamed
+from audiotok.nn.activations import Snake
+from audiotok.nn.codec import Codec
+from audiotok.nn.framing import whole_frames
+from audiotok.nn.layers import Conv, ConvTranspose, symmetric
+from audiotok.nn.quantizers import Projected, Quantizer, Rvq, stored_codebook
+from audiotok.nn.stream import Chain, Layer, Map, Residual, Stage, Tiled
+from audiotok.nn.weights import Weights
+
+
+@dataclass(frozen=True)
+class Config:
+    """The fields of transformers' config, with its defaults. Other sizes are derived, as some files misstate them."""
+
+    sampling_rate: int = 16000
+    encoder_hidden_size: int = 64
+    downsampling_ratios: tuple[int, ...] = (2, 4, 8, 8)
+    decoder_hidden_size: int = 1536
+    n_codebooks: int = 9
+    codebook_size: int = 1024
+    codebook_dim: int = 8
+    # Only Descript's own files have these.
+    latent_dim: int | None = None
+    decoder_rates: tuple[int, ...] | None = None
+
+
+_DESCRIPT_MARK = "encoder.block.1.block.0.block.0.alpha"
+_DESCRIPT_DEFAULTS = {"sampling_rate": 44100, "decoder_rates": (8, 8, 4, 2)}
+_DESCRIPT_FIELDS = {
+    "sample_rate": "sampling_rate",
+    "encoder_dim": "encoder_hidden_size",
+    "encoder_rates": "downsampling_ratios",
+    "decoder_dim": "decoder_hidden_size",
+}
+
+
+@dataclass(frozen=True)
+class _DescriptMetadata:
+    kwargs: Settings
+
+
+def _config(settings: Settings) -> Config:
+    if settings.get("model_type") != "dac":
+        arguments = parse(_DescriptMetadata, settings.get("metadata"), "metadata", ignore_unknown=True).kwargs
+        settings = _DESCRIPT_DEFAULTS | {_DESCRIPT_FIELDS.get(name, name): value for name, value in arguments.items()}
+    return parse(Config, settings, ignore_unknown=True)
+
+
+def build(settings: Settings, weights: Weights) -> Codec:
+    config = _config(settings)
+    ratios, hop = config.downsampling_ratios, math.prod(config.downsampling_ratios)
+    up_ratios = config.decoder_rates or ratios[::-1]
+    if min(ratios + up_ratios, default=0) < 2 or math.prod(up_ratios) != hop:
+        raise AudiotokError("its ratios must be at least 2, with the same product in the encoder and the decoder")
+    latent_width = config.latent_dim or config.encoder_hidden_size * 2 ** len(ratios)
+    encoder = _encoder(weights / "encoder", config.encoder_hidden_size, ratios, latent_width)
+    stages = (weights / "quantizer.quantizers" / index for index in range(config.n_codebooks))
+    quantizer = Rvq([_stage(config, stage, latent_width) for stage in stages])
+    decoder = _decoder(weights / "decoder", config.decoder_hidden_size, up_ratios, latent_width)
+    spec = CodecSpec(config.sampling_rate, hop, quantizer.sizes)
+    return Codec(spec, Chain(whole_frames(hop), encoder), quantizer, decoder, latent_width, decoder_keys=("decoder.",))
+
+
+def _units(weights: Weights, width: int) -> list[Layer]:
+    return [
+        Residual(
+            Conv(
+                unit / "conv1", width, width, 7, symmetric(3 * step), dilation=step, after=Snake(unit / "snake1", width)
+            ),
+            Conv(unit / "conv2", width, width, after=Snake(unit / "snake2", width)),
+        )
+        for unit, step in ((weights / f"res_unit{index + 1}", 3**index) for index in range(3))
+    ]
+
+
+def _encoder(weights: Weights, width: int, ratios: tuple[int, ...], latent_width: int) -> Layer:
+    stages, first = [], [Conv(weights / "conv1", 1, width, 7, symmetric(3))]
+    for index, ratio in enumerate(ratios):
+        block, padding = weights / "block" / index, symmetric(math.ceil(ratio / 2))
+        down = Conv(
+            block / "conv1", width, 2 * width, 2 * ratio, padding, stride=ratio, after=Snake(block / "snake1", width)
+        )
+        stages.append(Stage(width, *first, *_units(block, width), down))
+        width, first = 2 * width, []
+    last = Conv(weights / "conv2", width, latent_width, 3, symmetric(1), after=Snake(weights / "snake1", width))
+    return Chain(Tiled(*stages), last)
+
+
+def _decoder(weights: Weights, width: int, ratios: tuple[int, ...], latent_width: int) -> Layer:
+    stages: list[Stage] = []
+    layers: list[Layer] = [Conv(weights / "conv1", latent_width, width, 7, symmetric(3))]
+    for index, ratio in enumerate(ratios):
+        block, trim = weights / "block" / index, math.ceil(ratio / 2)
+        snake = Snake(block / "snake1", width)
+        up = ConvTranspose(block / "conv_t1", width, width // 2, 2 * ratio, ratio, (trim, trim), after=snake)
+        stages.append(Stage(width, *layers, up))
+        width, layers = width // 2, _units(block, width // 2)
+    last = Conv(weights / "conv2", width, 1, 7, symmetric(3), after=Snake(weights / "snake1", width))
+    return Tiled(*stages, Stage(width, *layers, last, Map(torch.tanh)))
+
+
+def _stage(config: Config, weights: Weights, latent_width: int) -> Quantizer:
+    return Projected(
+        Conv(weights / "in_proj", latent_width, config.codebook_dim),
+        stored_codebook(weights, "codebook.weight", config.codebook_size, config.codebook_dim, cosine=True),
+        Conv(weights / "out_proj", config.codebook_dim, latent_width),
+    )
+
+
+def select(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Give a file in Descript's layout the hub's."""
+    if _DESCRIPT_MARK not in tensors:
+        return dict(tensors)
+    units = ["res_unit1", "res_unit2", "res_unit3"]
+    names = {}
+    for old, new, parts in (
+        ("encoder.block", "encoder", [*units, "snake1", "conv1"]),
+        ("decoder.model", "decoder", ["snake1", "conv_t1", *units]),
+    ):
+        blocks = len({key.split(".")[2] for key in tensors if key.startswith(old)}) - 3
+        for index, name in ((0, "conv1"), (blocks + 1, "snake1"), (blocks + 2, "conv2")):
+            names[rf"^{old}\.{index}\."] = f"{new}.{name}."
+        for block in range(blocks):
+            for index, name in enumerate(parts):
+                names[rf"^{old}\.{block + 1}\.block\.{index}\."] = f"{new}.block.{block}.{name}."
+    for index, name in enumerate(["snake1", "conv1", "snake2", "conv2"]):
+        names[rf"(res_unit\d)\.block\.{index}\."] = rf"\1.{name}."
+    return renamed(tensors, names)
+
+
+def recognises(settings: Settings, keys: Collection[str]) -> bool:
+    return settings.get("model_type") == "dac" or _DESCRIPT_MARK in keys
+
+
+_TINY = {
+    "model_type": "dac",
+    "encoder_hidden_size": 3,
+    "downsampling_ratios": [2, 5, 3],
+    "decoder_hidden_size": 32,
+    "n_codebooks": 3,
+    "codebook_size": 32,
+    "codebook_dim": 4,
+}
+FAMILY = Family("dac", recognises, build, {"dac": _TINY}, select)

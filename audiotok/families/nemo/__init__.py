@@ -1,0 +1,115 @@
+"""NVIDIA NeMo's audio codecs: any of its encoders, quantizers and decoders, as a config combines them."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from audiotok.core.errors import AudiotokError
+from audiotok.core.schema import parse
+from audiotok.core.spec import CodecSpec
+from audiotok.families.family import Family, Settings
+from audiotok.families.nemo import quantizers, spectral, waveform
+from audiotok.families.nemo.classes import Network, read_section
+from audiotok.families.nemo.tiny import TINY
+from audiotok.nn.codec import Codec
+from audiotok.nn.framing import whole_frames
+from audiotok.nn.resampling import SincResample
+from audiotok.nn.stream import Chain, Layer, Parallel, side_by_side
+from audiotok.nn.weights import Weights
+
+_ENCODERS: dict[str, type[Network]] = {
+    "HiFiGANEncoder": waveform.HiFiGANEncoder,
+    "CausalHiFiGANEncoder": waveform.CausalHiFiGANEncoder,
+    "SEANetEncoder": waveform.SEANetEncoder,
+    "FullBandMelEncoder": spectral.FullBandMelEncoder,
+    "MultiBandMelEncoder": spectral.MultiBandMelEncoder,
+    "MultiResolutionSTFTEncoder": spectral.MultiResolutionSTFTEncoder,
+}
+_DECODERS: dict[str, type[Network]] = {
+    "HiFiGANDecoder": waveform.HiFiGANDecoder,
+    "CausalHiFiGANDecoder": waveform.CausalHiFiGANDecoder,
+    "SEANetDecoder": waveform.SEANetDecoder,
+    "ResNetDecoder": waveform.ResNetDecoder,
+}
+_QUANTIZERS: dict[str, type[quantizers.QuantizerConfig]] = {
+    "FiniteScalarQuantizer": quantizers.FiniteScalarQuantizer,
+    "GroupFiniteScalarQuantizer": quantizers.GroupFiniteScalarQuantizer,
+    "ResidualVectorQuantizer": quantizers.ResidualVectorQuantizer,
+    "GroupResidualVectorQuantizer": quantizers.GroupResidualVectorQuantizer,
+}
+_NEEDED = ("audio_encoder.", "audio_decoder.", "vector_quantizer.", "semantic_codec.audio_encoder.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncodingConfig:
+    """All that counts of a semantic codec. The top level also holds training options, which are passed over."""
+
+    sample_rate: int
+    samples_per_frame: int
+    audio_encoder: Settings
+
+    @property
+    def network(self) -> Network:
+        network = read_section(self.audio_encoder, _ENCODERS, "audio_encoder")
+        if network.hop != self.samples_per_frame:
+            raise AudiotokError(f"the field samples_per_frame must be its encoder's hop, {network.hop}")
+        return network
+
+    def encoder(self, weights: Weights) -> Layer:
+        return Chain(whole_frames(self.samples_per_frame), self.network.build(weights / "audio_encoder"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SemanticConfig(EncodingConfig):
+    semantic_codec: None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(EncodingConfig):
+    audio_decoder: Settings
+    vector_quantizer: Settings | None = None
+    output_sample_rate: int | None = None
+    semantic_codec: SemanticConfig | None = None
+
+
+def build(settings: Settings, weights: Weights) -> Codec:
+    config = parse(Config, settings, ignore_unknown=True)
+    if not config.vector_quantizer:
+        raise AudiotokError("has no vector_quantizer, so it is an autoencoder that gives no tokens")
+    rate, hop, networks = config.sample_rate, config.samples_per_frame, [config.network]
+    encoder = config.encoder(weights)
+    if semantic := config.semantic_codec:
+        if semantic.sample_rate * hop != rate * semantic.samples_per_frame:
+            raise AudiotokError("its semantic_codec has another frame rate")
+        resample = Chain() if semantic.sample_rate == rate else SincResample(weights, rate, semantic.sample_rate)
+        encoder = Parallel(Chain(resample, semantic.encoder(weights / "semantic_codec")), encoder, merge=side_by_side)
+        networks.append(semantic.network)
+    width = sum(network.latent_width for network in networks)
+    codes = read_section(config.vector_quantizer, _QUANTIZERS, "vector_quantizer")
+    decoder = read_section(config.audio_decoder, _DECODERS, "audio_decoder")
+    if not width == codes.width == decoder.latent_width:
+        raise AudiotokError(
+            f"its encoder, quantizer and decoder are {width}, {codes.width} and {decoder.latent_width} wide"
+        )
+    if decoder.hop * rate != hop * (config.output_sample_rate or rate):
+        raise AudiotokError(f"its decoder's hop of {decoder.hop} does not agree with output_sample_rate")
+    quantizer = codes.build(weights / "vector_quantizer")
+    spec = CodecSpec(
+        rate, hop, quantizer.sizes, codes.layout, prefixes_decode=False, decoder_rate=config.output_sample_rate
+    )
+    sees_whole = any(network.wraps_around for network in [*networks, decoder])
+    return Codec(
+        spec, encoder, quantizer, decoder.build(weights / "audio_decoder"), width, ("audio_decoder.",), sees_whole
+    )
+
+
+def select(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {key: tensors[key] for key in tensors if key.startswith(_NEEDED)}
+
+
+def recognises(settings: Settings, keys: Collection[str]) -> bool:
+    return "audio_encoder" in settings and "audio_decoder" in settings
+
+
+FAMILY = Family("nemo", recognises, build, TINY, select)

@@ -1,0 +1,104 @@
+"""NeMo's convolutions, activations and residual blocks, under its key names."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from audiotok.core.errors import AudiotokError
+from audiotok.nn import layers
+from audiotok.nn.activations import Activation, Elu, LeakyRelu, Snake
+from audiotok.nn.framing import Padding, PadMode
+from audiotok.nn.stream import Chain, Layer, Parallel, Residual
+from audiotok.nn.weights import Weights
+
+ActivationName = Literal["lrelu", "elu", "snake", "half_snake"]
+
+
+@dataclass(frozen=True)
+class Blocks:
+    activation_name: ActivationName
+    pad_mode: PadMode
+    causal: bool = False  # causal layers pad with zeros, whatever the mode
+
+    def activation(self, weights: Weights, width: int) -> Activation:
+        if self.activation_name == "snake":
+            return Snake(weights / "activation", width)
+        if self.activation_name == "half_snake":
+            return Snake(weights / "activation.snake_act", width // 2, others=LeakyRelu(0.01))
+        return Elu() if self.activation_name == "elu" else LeakyRelu(0.01)
+
+    def conv(
+        self,
+        weights: Weights,
+        inputs: int,
+        outputs: int,
+        kernel: int,
+        *,
+        stride: int = 1,
+        dilation: int = 1,
+        after: Activation | None = None,
+    ) -> Layer:
+        spare = (kernel - 1) * dilation + 1 - stride
+        if not self.causal and stride == 1 and spare % 2:
+            raise AudiotokError(f"{weights.prefix} has an even kernel, which only causal layers can have")
+        padding = Padding(spare) if self.causal else layers.symmetric((spare + 1) // 2, self.pad_mode)
+        return layers.Conv(
+            weights / "conv", inputs, outputs, kernel, padding, stride=stride, dilation=dilation, after=after
+        )
+
+    def up(
+        self, weights: Weights, inputs: int, outputs: int, rate: int, *, grouped: bool, after: Activation | None = None
+    ) -> Layer:
+        left, groups = 0 if self.causal else (rate + 1) // 2, outputs if grouped else 1
+        return layers.ConvTranspose(
+            weights / "conv", inputs, outputs, 2 * rate, rate, (left, rate - left), groups=groups, after=after
+        )
+
+    def activated(self, layer: Layer, weights: Weights, width: int) -> Layer:
+        """`layer` and the activation that it owns."""
+        return Chain(layer, self.activation(weights / "activation", width))
+
+    def pre_activated(self, weights: Weights, width: int, hidden: int, kernel: int, dilation: int = 1) -> Layer:
+        """A residual block with an activation before each convolution."""
+        first, second = (
+            self.activation(weights / "input_activation", width),
+            self.activation(weights / "skip_activation", hidden),
+        )
+        return Residual(
+            self.conv(weights / "input_conv", width, hidden, kernel, dilation=dilation, after=first),
+            self.conv(weights / "skip_conv", hidden, width, kernel, after=second),
+        )
+
+    def post_activated(self, weights: Weights, width: int, hidden: int, kernel: int) -> Layer:
+        """A residual block with one activation between its convolutions and one after its sum."""
+        between = self.activation(weights / "input_conv.activation", hidden)
+        residual = Residual(
+            self.conv(weights / "input_conv", width, hidden, kernel),
+            self.conv(weights / "skip_conv", hidden, width, kernel, after=between),
+        )
+        return Chain(residual, self.activation(weights / "output_activation", width))
+
+    def receptive_fields(
+        self, weights: Weights, width: int, kernels: tuple[int, ...], dilations: tuple[int, ...]
+    ) -> Layer:
+        """HiFi-GAN's mean of residual chains, one for each kernel size."""
+        chains = (
+            Chain(
+                *(
+                    self.pre_activated(chain / "res_blocks" / m, width, width, kernel, step)
+                    for m, step in enumerate(dilations)
+                )
+            )
+            for chain, kernel in ((weights / "res_blocks" / j, kernel) for j, kernel in enumerate(kernels))
+        )
+        return Parallel(*chains, merge=_mean)
+
+
+def _mean(first: Tensor, *others: Tensor) -> Tensor:
+    return sum(others, first) / (1 + len(others))
+
+
+def clamp(x: Tensor) -> Tensor:
+    return torch.clamp(x, -1, 1)

@@ -1,0 +1,98 @@
+"""Layers whose every output depends on the whole recording.
+
+A short recording is held until its end. A long one is read again and again in constant memory: in each pass, the first
+layers that still lack a summary gather it and give no rows, and the last pass finds every summary ready.
+"""
+
+from abc import abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from audiotok.nn.stream import Layer, State, join_rows
+from audiotok.nn.weights import Weights, check_groups
+
+
+class WholeRecording(Layer):
+    @abstractmethod
+    def observe(self, summary: Any, x: Tensor) -> Any:
+        """The summary with more rows added; it is None at first."""
+
+    @abstractmethod
+    def apply(self, summary: Any, x: Tensor, state: State, final: bool) -> Tensor: ...
+
+    def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
+        if state.summaries and self in state.summaries:
+            return self.apply(state.summaries[self], x, state, final)
+        summary, held = state.slots.pop((self, "gathering"), (None, []))
+        summary = self.observe(summary, x) if x.shape[1] else summary
+        if state.summaries is None:
+            held.append(x)
+            if final and summary is not None:
+                return self.apply(summary, join_rows(held), state, True)
+        else:
+            state.withheld += 1
+            if final and summary is not None:
+                state.summaries[self] = summary
+        state.slots[self, "gathering"] = summary, held
+        return x[:, :0]
+
+
+class GroupNorm(WholeRecording):
+    """Over time and the channels of each group. A row may hold several frequency bins, each with all channels."""
+
+    def __init__(self, weights: Weights, channels: int, groups: int, eps: float = 1e-5) -> None:
+        self._scale, self._shift = (
+            weights.take("weight", (channels,), torch.ones),
+            weights.take("bias", (channels,), torch.zeros),
+        )
+        check_groups(weights, channels, channels, groups)
+        self._channels, self._groups, self._eps = channels, groups, eps
+
+    def observe(self, summary: Any, x: Tensor) -> Any:
+        # Sums along rows do not depend on the thread count, and float64 keeps those over hours exact enough.
+        grouped = x.unflatten(2, (1 if self._groups == 1 else x.shape[2] // self._channels, self._groups, -1))
+        by_row = torch.stack([grouped.sum(dim=-1), torch.linalg.vecdot(grouped, grouped)])
+        sums = by_row.to("cpu" if x.is_mps else x.device).double().sum(dim=(2, 3))
+        count, earlier = summary or (0, 0)
+        return count + x[0].numel() // self._groups, earlier + sums
+
+    def apply(self, summary: Any, x: Tensor, state: State, final: bool) -> Tensor:
+        count, sums = summary
+        mean, mean_square = (sums / count).repeat_interleave(self._channels // self._groups, dim=-1)[:, :, None]
+        factor = ((mean_square - mean.square()).clamp(min=0) + self._eps).rsqrt().float().to(x.device) * self._scale
+        offset, bins = self._shift - mean.float().to(x.device) * factor, x.shape[2] // self._channels
+        return torch.addcmul(offset.repeat(1, 1, bins), x, factor.repeat(1, 1, bins))
+
+
+class CircularPad(WholeRecording):
+    """Pads each end with the rows of the other."""
+
+    def __init__(self, left: int, right: int) -> None:
+        self._left, self._right = left, right
+
+    def observe(self, summary: Any, x: Tensor) -> Any:
+        head, tail = summary or (x[:, :0], x[:, :0])
+        head = torch.cat([head, x[:, : self._right]], dim=1)[:, : self._right]
+        return head, torch.cat([tail, x[:, -self._left - 1 :]], dim=1)[:, -self._left - 1 :]
+
+    def apply(self, summary: Any, x: Tensor, state: State, final: bool) -> Tensor:
+        head, tail = summary
+        before = [] if state.slots.get(self) else [tail[:, torch.arange(-self._left, 0) % tail.shape[1]]]
+        after = [head[:, torch.arange(self._right) % max(1, head.shape[1])]] if final else []
+        state.slots[self] = True
+        return join_rows([*before, x, *after])
+
+
+class ByLength(WholeRecording):
+    """Runs the layer at the index of the recording's length, modulo their number. Each keeps the width of a row."""
+
+    def __init__(self, *layers: Layer) -> None:
+        self._layers = layers
+
+    def observe(self, summary: Any, x: Tensor) -> Any:
+        return (summary or 0) + x.shape[1]
+
+    def apply(self, summary: Any, x: Tensor, state: State, final: bool) -> Tensor:
+        return self._layers[summary % len(self._layers)](x, state, final)
