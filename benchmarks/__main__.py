@@ -9,10 +9,10 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import cold, compact, mimi, warm
+from benchmarks import cold, funcodec, hub_codecs, mimi, nemo, warm
 from benchmarks.clips import SYNTHETIC
 
-CASES = {**compact.CASES, **mimi.CASES}
+CASES = {**mimi.CASES, **hub_codecs.CASES, **funcodec.CASES, **nemo.CASES}
 
 
 def print_table(columns: list[str], rows: Iterable[list[str]]) -> None:
@@ -23,7 +23,7 @@ def print_table(columns: list[str], rows: Iterable[list[str]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--models", nargs="+", choices=CASES, default=["compact", "mimi"])
     parser.add_argument("--audio", type=Path, default=SYNTHETIC, help="a recording, or a folder of them")
     parser.add_argument("--seconds", nargs="*", type=float, default=[10, 60], help="lengths for the loaded models")
     parser.add_argument("--minutes", nargs="*", type=int, default=[1], help="lengths for whole commands, after 10 s")

@@ -1,7 +1,7 @@
 """The shape that audiotok and every peer take in a benchmark."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -15,7 +15,8 @@ class Contender(Protocol):
     def encode(self, waveform: Array) -> Array:
         """[samples] at the model's rate to [codebooks, frames]."""
 
-    def decode(self, codes: Array) -> Array: ...
+    def decode(self, codes: Array) -> Array:
+        """The codes of the last `encode`, whose length and scales it may use."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,11 @@ class Audiotok:
         self.tokenizer, self.codebooks = Tokenizer.load(model, "cpu"), codebooks
 
     def encode(self, waveform: Array) -> Array:
-        return self.tokenizer.encode(waveform, self.tokenizer.sample_rate, codebooks=self.codebooks).codes
+        self.tokens = self.tokenizer.encode(waveform, self.tokenizer.sample_rate, codebooks=self.codebooks)
+        return self.tokens.codes
 
     def decode(self, codes: Array) -> Array:
-        return self.tokenizer.decode(codes, axes="kt")
+        return self.tokenizer.decode(replace(self.tokens, codes=codes), sample_rate="model")
 
 
 def batched(array: Array, axes: int) -> torch.Tensor:

@@ -57,7 +57,7 @@ def test_a_file_in_moshis_layout_is_the_same_model(tokenizer, speech):
 def test_a_cached_model_needs_no_network_and_silence_stays_quiet(tokenizer, cli, monkeypatch):
     monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("made a request"))
     cli("roundtrip", write_wav("in.wav", np.zeros(48000)), "out.wav", "--model", "mimi")
-    assert np.abs(read_wav("out.wav")[0]).max() < 0.01
+    assert 20 * np.log10(np.sqrt(np.square(read_wav("out.wav")[0]).mean())) < -60
 
 
 def test_memory_is_flat_and_under_its_limit(tokenizer, speech):

@@ -1,0 +1,22 @@
+"""Importing a codec's modules out of a training framework that was installed without its dependencies."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from unittest.mock import MagicMock
+
+
+def import_alone(name: str, mocked: Iterable[str] = ()) -> ModuleType:
+    """Import without running the parent packages, which would import everything. `mocked` modules do nothing."""
+    root, *parents, _ = name.split(".")
+    package = sys.modules.get(root)
+    folder = Path(package.__path__[0] if package else importlib.util.find_spec(root).submodule_search_locations[0])
+    for depth in range(len(parents) + 1):
+        package = sys.modules.setdefault(full := ".".join([root, *parents[:depth]]), ModuleType(full))
+        package.__path__ = [str(folder.joinpath(*parents[:depth]))]
+    for each in mocked:
+        sys.modules.setdefault(each, MagicMock())
+    return importlib.import_module(name)

@@ -1,0 +1,87 @@
+"""EnCodec and DAC in transformers."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from audiotok.core.blocks import Array
+from benchmarks.contender import Case, batched
+from benchmarks.random_weights import RANDOM, load_into, random_checkpoint, stored_settings
+
+
+class Encodec:
+    def __init__(self, model: str, codebooks: int) -> None:
+        from transformers import EncodecConfig, EncodecModel
+
+        self.model = load_into(EncodecModel(EncodecConfig(**stored_settings(model))), model)
+        self.bandwidth = codebooks * self.model.config.frame_rate / 100
+
+    def encode(self, waveform: Array) -> Array:
+        audio = batched(waveform, 3).expand(-1, self.model.config.audio_channels, -1)
+        self.encoded = self.model.encode(audio, bandwidth=self.bandwidth)
+        codes = torch.cat(list(self.encoded.audio_codes[:, 0]), dim=-1)
+        return codes[:, : codes.shape[1] - self.encoded.last_frame_pad_length].numpy()
+
+    def decode(self, codes: Array) -> Array:
+        padding = self.encoded.last_frame_pad_length
+        decoded = self.model.decode(self.encoded.audio_codes, self.encoded.audio_scales, last_frame_pad_length=padding)
+        return decoded.audio_values[0].numpy()
+
+
+class EncodecForCompact(Encodec):
+    """The built-in model has no other implementation, so it runs against the model whose tokens have its shape."""
+
+    def __init__(self, model: str, codebooks: int) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            super().__init__(random_checkpoint(ENCODEC_24KHZ)(Path(folder)), codebooks)
+
+
+class Dac:
+    def __init__(self, model: str, codebooks: int) -> None:
+        from transformers import DacConfig, DacModel
+
+        self.model, self.codebooks = load_into(DacModel(DacConfig(**stored_settings(model))), model), codebooks
+
+    def encode(self, waveform: Array) -> Array:
+        padded = np.pad(waveform, (0, -len(waveform) % self.model.config.hop_length))
+        return self.model.encode(batched(padded, 3), n_quantizers=self.codebooks).audio_codes[0].numpy()
+
+    def decode(self, codes: Array) -> Array:
+        return self.model.decode(audio_codes=batched(codes, 3)).audio_values.numpy()
+
+
+ENCODEC_24KHZ = {"model_type": "encodec"}
+ENCODEC_48KHZ = {
+    **ENCODEC_24KHZ,
+    "sampling_rate": 48000,
+    "audio_channels": 2,
+    "target_bandwidths": [3.0, 6.0, 12.0, 24.0],
+    "use_causal_conv": False,
+    "norm_type": "time_group_norm",
+    "normalize": True,
+    "chunk_length_s": 1.0,
+    "overlap": 0.01,
+}
+
+
+def _dac(rate: int, ratios: list[int], codebooks: int) -> Case:
+    settings = {"model_type": "dac", "sampling_rate": rate, "downsampling_ratios": ratios, "n_codebooks": codebooks}
+    return Case(random_checkpoint(settings), codebooks, {"transformers": Dac}, RANDOM)
+
+
+CASES = {
+    "compact": Case(
+        lambda scratch: "compact",
+        16,
+        {"transformers' EnCodec": EncodecForCompact},
+        "against EnCodec at 24 kHz with random weights",
+        same_model=False,
+    ),
+    "encodec-24khz": Case(random_checkpoint(ENCODEC_24KHZ), 8, {"transformers": Encodec}, RANDOM),
+    "encodec-48khz": Case(random_checkpoint(ENCODEC_48KHZ), 4, {"transformers": Encodec}, RANDOM),
+    "dac-16khz": _dac(16000, [2, 4, 5, 8], 12),
+    "dac-24khz": _dac(24000, [2, 4, 5, 8], 32),
+    "dac-44khz": _dac(44100, [2, 4, 8, 8], 9),
+}

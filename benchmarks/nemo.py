@@ -1,0 +1,149 @@
+"""NeMo's own codec modules, from the nemo-toolkit package."""
+
+import sys
+from functools import cache
+from types import ModuleType, SimpleNamespace
+from unittest.mock import MagicMock
+
+import torch
+from torch.nn import functional
+
+from audiotok.core.blocks import Array
+from audiotok.families.family import Settings
+from audiotok.families.nemo.tiny import section
+from benchmarks.contender import Case, batched
+from benchmarks.frameworks import import_alone
+from benchmarks.random_weights import RANDOM, load_into, random_checkpoint, stored_settings
+
+
+@cache
+def _modules() -> dict[str, ModuleType]:
+    """With NeMo's run-time type checks left out, which only makes it faster."""
+    core = MagicMock(NeuralModule=torch.nn.Module, Exportable=type("Exportable", (), {}))
+    core.typecheck = lambda *_, **__: lambda function: function
+    for name in ("classes", "classes.common", "classes.module"):
+        sys.modules[f"nemo.core.{name}"] = core
+    sys.modules["nemo.core.utils.optional_libs"] = SimpleNamespace(NUMBA_CUDA_AVAILABLE=False)
+    unused = [
+        *("utils", "core.neural_types", "core.neural_types.elements", "core.neural_types.neural_type"),
+        *("collections.asr.parts.preprocessing.perturb", "collections.asr.parts.preprocessing.segment"),
+        *("collections.asr.parts.submodules.spectr_augment", "collections.tts.losses.audio_codec_loss"),
+    ]
+    names = [
+        *("common.parts.utils", "audio.parts.utils.transforms", "tts.parts.utils.distributed"),
+        *("asr.parts.preprocessing.features", "asr.modules.audio_preprocessing", "speechlm2.modules.ear_tts_vae_codec"),
+        *("tts.modules.audio_codec_modules", "tts.modules.encodec_modules"),
+    ]
+    modules = {}
+    for name in names:
+        modules[name.rpartition(".")[2]] = module = import_alone(
+            f"nemo.collections.{name}", (f"nemo.{n}" for n in unused)
+        )
+        if preprocessor := getattr(module, "AudioToMelSpectrogramPreprocessor", None):
+            sys.modules["nemo.collections.asr.modules"].AudioToMelSpectrogramPreprocessor = preprocessor
+    return modules
+
+
+def _instance(fields: Settings) -> torch.nn.Module:
+    classes = vars(_modules()["encodec_modules"]) | vars(_modules()["audio_codec_modules"])
+    arguments = {key: _instance(value) if isinstance(value, dict) else value for key, value in fields.items()}
+    return classes[arguments.pop("_target_")](**arguments)
+
+
+class Nemo:
+    def __init__(self, model: str, codebooks: int) -> None:
+        self.settings = settings = stored_settings(model)
+        parts = {name: _instance(settings[name]) for name in ("audio_encoder", "vector_quantizer", "audio_decoder")}
+        if semantic := settings.get("semantic_codec"):
+            parts["semantic_codec"] = torch.nn.ModuleDict({"audio_encoder": _instance(semantic["audio_encoder"])})
+        self.model = load_into(torch.nn.ModuleDict(parts), model)
+        for name, buffer in self.model.named_buffers():
+            if name.endswith("initialized"):
+                buffer.fill_(1)
+
+    def embed(self, waveform: Array) -> torch.Tensor:
+        audio, rate, latents = batched(waveform, 2), self.settings["sample_rate"], []
+        semantic = self.settings.get("semantic_codec")
+        for settings, model in [
+            *([(semantic, self.model.semantic_codec)] if semantic else []),
+            (self.settings, self.model),
+        ]:
+            own = _modules()["transforms"].resample(audio, rate, settings["sample_rate"])
+            own = functional.pad(own, (0, -own.shape[1] % settings["samples_per_frame"]))
+            latents.append(model.audio_encoder(audio=own, audio_len=torch.tensor([own.shape[1]]))[0])
+        return torch.cat(latents, dim=1)
+
+    def encode(self, waveform: Array) -> Array:
+        latents = self.embed(waveform)
+        return self.model.vector_quantizer.encode(inputs=latents, input_len=torch.tensor([latents.shape[2]]))[
+            :, 0
+        ].numpy()
+
+    def decode(self, codes: Array) -> Array:
+        frames = torch.tensor([codes.shape[1]])
+        latents = self.model.vector_quantizer.decode(indices=batched(codes, 2)[:, None], input_len=frames)
+        return self.model.audio_decoder(inputs=latents, input_len=frames)[0].numpy()
+
+
+class RvqVae:
+    def __init__(self, model: str, codebooks: int) -> None:
+        from omegaconf import DictConfig
+
+        config = DictConfig(stored_settings(model)["model"]["codec_config"])
+        self.model, self.hop = (
+            load_into(_modules()["ear_tts_vae_codec"].RVQVAEModel(config), model),
+            config.wav_to_token_ratio,
+        )
+
+    def encode(self, waveform: Array) -> Array:
+        audio = functional.pad(batched(waveform, 3), (0, -len(waveform) % self.hop))
+        return self.model.encode(audio, torch.tensor([audio.shape[2]]))[0][0].T.numpy()
+
+    def decode(self, codes: Array) -> Array:
+        return self.model.decode(batched(codes.T, 3), torch.tensor([codes.shape[1]]))[0][0].numpy()
+
+
+def _case(hop: int, encoder: Settings, levels: list[int], decoder: Settings) -> Case:
+    quantizer = section("GroupFiniteScalarQuantizer", num_groups=8, num_levels_per_group=levels)
+    networks = {"audio_encoder": encoder, "vector_quantizer": quantizer, "audio_decoder": {**decoder, "input_dim": 32}}
+    return Case(
+        random_checkpoint({"sample_rate": 22050, "samples_per_frame": hop, **networks}), 8, {"NeMo": Nemo}, RANDOM
+    )
+
+
+_SNAKE = {"activation": "half_snake", "output_activation": "clamp"}
+_RVQ_VAE = {
+    "latent_size": 512, "n_fft": 16, "hop_length": 4, "base_hidden_size": 384, "channel_mult": [1, 2, 4],
+    "rates": [7, 7, 9], "num_blocks": 3, "kernel_size": 7, "groups": 1, "codebook_size": 1024,
+    "num_quantizers": 31, "wav_to_token_ratio": 1764,
+}
+CASES = {
+    "nemo-nano": _case(
+        1024,
+        section(
+            "HiFiGANEncoder", down_sample_rates=[2, 2, 4, 8, 8], encoded_dim=32, base_channels=24, pad_mode="replicate"
+        ),
+        [8, 7, 6, 6],
+        section("CausalHiFiGANDecoder", up_sample_rates=[8, 8, 4, 2, 2], base_channels=864, **_SNAKE),
+    ),
+    "nemo-audio-22khz": _case(
+        256,
+        section("HiFiGANEncoder", encoded_dim=32, base_channels=48),
+        [8, 5, 5, 5],
+        section("HiFiGANDecoder", base_channels=768, **_SNAKE),
+    ),
+    "nemo-mel-22khz": _case(
+        256,
+        section(
+            "MultiBandMelEncoder",
+            mel_processor=section("MelSpectrogramProcessor", sample_rate=22050, win_length=1024, hop_length=256),
+            mel_bands=[[start, start + 10] for start in range(0, 80, 10)],
+            hidden_channels=128,
+            filters=256,
+            out_channels=4,
+        ),
+        [8, 5, 5, 5],
+        section("HiFiGANDecoder", base_channels=1024),
+    ),
+    "rvq-vae": Case(random_checkpoint({"model": {"codec_config": _RVQ_VAE}}), 31, {"NeMo": RvqVae}, RANDOM),
+}

@@ -1,0 +1,85 @@
+"""The families whose weights cannot be downloaded, against their upstreams' code on random weights."""
+
+import copy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from audiotok import Tokenizer, runner
+from audiotok.families import funcodec, nemo
+from benchmarks.__main__ import CASES
+from benchmarks.clips import recording
+from benchmarks.contender import Audiotok
+from benchmarks.funcodec import Funcodec
+from benchmarks.nemo import Nemo
+from benchmarks.random_weights import RANDOM
+from tests.helpers import random_checkpoint, speechlike
+
+pytestmark = pytest.mark.peers
+
+
+def assert_same_audio(ours, theirs):
+    length = min(ours.shape[1], theirs.shape[1])
+    np.testing.assert_allclose(ours[:, :length], theirs[:, :length], rtol=0, atol=1e-4 * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.weights == RANDOM])
+def test_published_sizes(name, speech):
+    case = CASES[name]
+    model = case.checkpoint(Path("model"))
+    ours, (peer,) = Audiotok(model, case.codebooks), (build(model, case.codebooks) for build in case.peers.values())
+    waveform = recording(speech, ours.tokenizer.sample_rate, 2.31)
+    waveform = np.stack([waveform, waveform[::-1]]) if ours.tokenizer.spec.channels == 2 else waveform
+    with torch.inference_mode():
+        codes, expected = ours.encode(waveform), peer.encode(waveform)
+        audio = peer.decode(expected)
+    inside = slice(16, -16) if "mel" in name else slice(None)  # NeMo 2.5 changed the mel front end's edges
+    assert max(len(np.unique(row)) for row in codes) > 5
+    assert (codes == expected)[:, inside].mean() >= 0.999
+    assert_same_audio(ours.decode(expected), audio)
+
+
+@pytest.mark.parametrize("name", nemo.FAMILY.tiny)
+@torch.inference_mode()
+def test_nemos_options_that_no_golden_case_has(name):
+    """GRU, circular padding, another output rate, and a semantic codec at a rate of its own."""
+    model = str(random_checkpoint("model", nemo.FAMILY.tiny[name]))
+    tokenizer, peer, waveform = Tokenizer.load(model, "cpu"), Nemo(model, 0), speechlike(2411)
+    inside = slice(16, -16) if name in ("nemo-mel", "nemo-semantic") else slice(None)
+    assert_same_audio(tokenizer.embed(waveform, 12000)[:, inside], peer.embed(waveform)[0, :, inside].numpy())
+    codes = tokenizer.encode(waveform, 12000).codes
+    assert_same_audio(tokenizer.decode(codes), peer.decode(codes))
+
+
+@pytest.mark.parametrize("length", [3200, 3209])
+@pytest.mark.parametrize("held", [True, False])
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("funcodec-time", {"activation_params": {}}),
+        (
+            "funcodec-time",
+            {"norm": "weight_norm", "norm_params": {}, "causal": True, "activation": "ELU", "res_seq": False},
+        ),
+        ("funcodec-planes", {}),
+        ("funcodec-planes", {"norm": "weight_norm", "norm_params": {}, "n_residual_layers": 2, "pad_mode": "constant"}),
+        ("funcodec-planes", {"norm": "weight_norm", "norm_params": {}, "causal": True}),
+    ],
+)
+def test_funcodecs_options_held_in_memory_and_read_again(name, changes, length, held, monkeypatch):
+    settings = copy.deepcopy(funcodec.FAMILY.tiny[name])
+    for part in ("encoder_conf", "decoder_conf"):
+        settings[part] = settings[part] | changes
+    settings["encoder_conf"].pop("tr_conv_group_ratio", None)
+    settings["model_conf"]["audio_normalize"] = True
+    if not held:
+        monkeypatch.setattr(runner, "HELD_SECONDS", 0.02)
+        monkeypatch.setattr(runner, "BLOCK_SECONDS", 0.02)
+    model = str(random_checkpoint("model", settings))
+    ours, peer, waveform = Audiotok(model, 3), Funcodec(model, 3), speechlike(length)
+    with torch.inference_mode():
+        expected = peer.encode(waveform)
+        np.testing.assert_array_equal(ours.encode(waveform), expected)
+        assert_same_audio(ours.decode(expected), peer.decode(expected))
