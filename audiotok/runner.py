@@ -20,7 +20,7 @@ BLOCK_SECONDS = 10
 HELD_SECONDS = 64  # up to here, a model that sees the whole recording holds it in memory instead of reading it again
 KERNELS_VARIABLE = "AUDIOTOK_KERNELS"
 # For Toom-Cook convolutions, whose rounding is inaudible but flips near ties. Live blocks are too short to gain.
-_ENCODING_POINTS, _DECODING_POINTS = 4, 10
+_ENCODING_POINTS, _DECODING_POINTS = 7, 10
 
 Step = Callable[[Tensor, State, bool], Tensor]
 

@@ -113,9 +113,18 @@ def _case(hop: int, encoder: Settings, levels: list[int], decoder: Settings) -> 
 
 _SNAKE = {"activation": "half_snake", "output_activation": "clamp"}
 _RVQ_VAE = {
-    "latent_size": 512, "n_fft": 16, "hop_length": 4, "base_hidden_size": 384, "channel_mult": [1, 2, 4],
-    "rates": [7, 7, 9], "num_blocks": 3, "kernel_size": 7, "groups": 1, "codebook_size": 1024,
-    "num_quantizers": 31, "wav_to_token_ratio": 1764,
+    "latent_size": 512,
+    "n_fft": 16,
+    "hop_length": 4,
+    "base_hidden_size": 384,
+    "channel_mult": [1, 2, 4],
+    "rates": [7, 7, 9],
+    "num_blocks": 3,
+    "kernel_size": 7,
+    "groups": 1,
+    "codebook_size": 1024,
+    "num_quantizers": 31,
+    "wav_to_token_ratio": 1764,
 }
 CASES = {
     "nemo-nano": _case(

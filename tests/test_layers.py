@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from audiotok.nn import convolution, kernels
+from audiotok.nn import convolution, kernels, toom_cook
 from audiotok.nn.attention import Rotary, WindowedAttention
 from audiotok.nn.framing import Padding
 from audiotok.nn.layers import Conv, ConvTranspose, Linear, symmetric
@@ -101,6 +101,19 @@ def test_a_skip_waits_for_its_branch_through_tiles():
         expected = expected + functional.conv1d(expected, weights.taken[f"{i}.weight"], padding=9, dilation=3)
     assert_streams_to(Tiled(*stages), x, expected.mT)
     assert_streams_to(Chain(*stages), x, expected.mT)
+
+
+@needs_tuned
+@pytest.mark.parametrize("seed", range(30))
+def test_toom_cook_equals_a_direct_convolution(monkeypatch, seed):
+    random = np.random.default_rng(seed)
+    taps, dilation, points = int(random.integers(4, 13)), int(random.integers(1, 6)), int(random.integers(5, 11))
+    length = int(random.integers(2, min(taps, points - 1) + 1))
+    monkeypatch.setattr(toom_cook, "best_form", lambda *_: toom_cook.Form(points, length, -(-taps // length)))
+    weights, x = Weights(), torch.randn(2, (taps - 1) * dilation + int(random.integers(1, 70)), 6)
+    layer = Conv(weights, 6, 5, taps, dilation=dilation)
+    expected = functional.conv1d(x.mT, weights.taken["weight"], weights.taken["bias"].normal_(), dilation=dilation).mT
+    torch.testing.assert_close(layer(x, State(True, points), True), expected, atol=1e-4, rtol=0)
 
 
 def test_tuned_elu_is_torchs():

@@ -7,9 +7,10 @@ from typing import Any, Literal
 from audiotok.batch.models import ModelError, Models
 from audiotok.batch.plan import Item
 from audiotok.core import fsq
+from audiotok.core.audio import limited
 from audiotok.core.audio_reader import read_audio
 from audiotok.core.audio_writer import write_audio
-from audiotok.core.errors import AudiotokError, UsageError
+from audiotok.core.errors import AudiotokError, UsageError, log
 from audiotok.core.files import Output, already_exists, file_digest, input_name, is_stream, open_input
 from audiotok.core.progress import Progress
 from audiotok.core.tokens import Tokens, check_bare
@@ -57,33 +58,31 @@ class Encoding:
 
     model: str
     codebooks: int | None = None
+    kbps: float | None = None
     channels: Literal["mix", "split"] = "mix"
     segment: float | None = None
     overlap: float | None = None
 
     def encode(self, source: str, models: Models, progress: Progress, name: str | None = None) -> Tokens:
         with read_audio(source, name=name) as audio:
-            self.check(models)
+            codebooks = self.check(models)
             return models.load(self.model).encode(
                 progress.follow(f"encoding {name or input_name(source)}", audio),
-                codebooks=self.codebooks,
+                codebooks=codebooks,
                 channels=self.channels,
                 segment=self.segment,
                 overlap=self.overlap,
             )
 
-    def check(self, models: Models) -> None:
-        """Refuse wrong options before a model is downloaded for them."""
-        spec = models.identity(self.model).spec
-        spec.segments(self.segment, self.overlap)
-        if self.codebooks is not None:
-            spec.check_codebooks(self.codebooks)
+    def check(self, models: Models) -> int:
+        """Refuse wrong options, for a pinned model before it is downloaded. Returns the number of codebooks."""
+        model = models.identity(self.model)
+        model.spec.segments(self.segment, self.overlap)
+        return model.spec.codebooks(self.codebooks, self.kbps) or model.default_codebooks
 
     def made(self, tokens: Tokens, source: str, models: Models) -> bool:
         """Whether these options give `tokens` for the bytes that `source` holds now."""
-        self.check(models)
-        header, model = tokens.header, models.identity(self.model)
-        codebooks = self.codebooks or model.default_codebooks
+        header, model, codebooks = tokens.header, models.identity(self.model), self.check(models)
         with open_input(source) as file:
             digest = file_digest(file)
         return (
@@ -105,7 +104,10 @@ class EncodeJob(Job):
     def run(self, item: Item, models: Models, progress: Progress) -> Result:
         output = self._output(item)
         if self.format == "npy":
-            check_bare(self.encoding.segment is not None, self.codes_only)
+            spec = models.identity(self.encoding.model).spec
+            check_bare(
+                spec.normalises or bool(spec.segments(self.encoding.segment, self.encoding.overlap)), self.codes_only
+            )
         # A header proves a result current at little cost. Without one, the result is made again and compared.
         elif output.is_protected and not is_stream(item.source):
             try:
@@ -124,6 +126,7 @@ class EncodeJob(Job):
 class DecodeJob(Job):
     model: str | None = None
     codebooks: int | None = None
+    kbps: float | None = None
     sample_rate: int | Literal["model"] | None = None
     axes: Literal["kt", "tk"] | None = None
     repair: bool = False
@@ -140,9 +143,15 @@ class DecodeJob(Job):
                 raise AudiotokError(f"needs the {error}. If the model has moved, pass --model") from error
         else:
             raise UsageError("a bare array does not say which model made it; pass --model")
+        codebooks = tokenizer.spec.codebooks(self.codebooks, self.kbps)
         audio = tokenizer.decode_audio(
-            tokens, codebooks=self.codebooks, sample_rate=self.sample_rate, axes=self.axes, repair=self.repair
+            tokens, codebooks=codebooks, sample_rate=self.sample_rate, axes=self.axes, repair=self.repair
         )
+        if tokenizer.spec.normalises and tokens.scales is None and self.bits != "float":
+            log.warning(
+                "%s: has no scales, so its level is unknown; setting its peak to 0.99 at most", input_name(item.source)
+            )
+            audio = limited(audio, 0.99)
         write_audio(output, progress.follow(f"decoding {input_name(item.source)}", audio), self.format, self.bits)
         facts = {"seconds": (audio.samples or 0) / audio.sample_rate, "sample_rate": audio.sample_rate}
         return _finished(item, output, {"model": tokenizer.name, **facts, "channels": audio.channels})

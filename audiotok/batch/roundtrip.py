@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,18 +30,25 @@ class RoundtripJob(Job):
     encoding: Encoding
     bits: str = "16"
     plot: str | None = None
+    unquantized: bool = False
 
     def run(self, item: Item, models: Models, progress: Progress) -> Result:
         if self.plot:
             check_plotting()
         name = input_name(item.source)
-        with _rereadable(item.source) as source, read_audio(source, name=name, warn=False) as original:
+        with ExitStack() as opened:
+            source = opened.enter_context(_rereadable(item.source))
+            original = opened.enter_context(read_audio(source, name=name, warn=False))
             self.encoding.check(models)
             tokenizer = models.load(self.encoding.model)
             started = time.perf_counter()
             tokens = self.encoding.encode(source, models, progress, name)
             encode_seconds = time.perf_counter() - started
-            comparison = _Comparison(original, tokenizer.decode_audio(tokens), with_picture=bool(self.plot))
+            if unquantized := self.unquantized or tokenizer.spec.bypasses_quantizer:
+                decoded = tokenizer.bypass_quantizer(opened.enter_context(read_audio(source, warn=False)), tokens)
+            else:
+                decoded = tokenizer.decode_audio(tokens)
+            comparison = _Comparison(original, decoded, with_picture=bool(self.plot))
             audio = progress.follow(f"decoding {name}", comparison.audio)
             if item.target:
                 write_audio(self._output(item), audio, self.format, self.bits)
@@ -53,7 +60,7 @@ class RoundtripJob(Job):
         seconds, use = tokens.header.source.seconds, codebook_use(tokens.codes, tokens.header.codebook_sizes)
         speeds = {"encode_speed": seconds / encode_seconds, "decode_speed": seconds / comparison.decode_seconds}
         quality = {**comparison.scores.result(), "codebook_use": float(np.mean(use)), "use_by_codebook": use}
-        setup = {"device": str(tokenizer.device), "kernels": tokenizer.kernels}
+        setup = {"device": str(tokenizer.device), "kernels": tokenizer.kernels, "unquantized": unquantized}
         return Result(item, "done", token_facts(tokens) | setup | speeds | quality)
 
 

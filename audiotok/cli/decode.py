@@ -12,6 +12,7 @@ def decode(
     target: options.AudioOut,
     model: options.Model = None,
     codebooks: options.Codebooks = None,
+    kbps: options.Bitrate = None,
     sample_rate: Annotated[
         str | None, Option(metavar="HZ|model", help="The output's rate. [default: the source's]")
     ] = None,
@@ -44,6 +45,7 @@ def decode(
         overwrite=overwrite,
         model=model,
         codebooks=codebooks,
+        kbps=kbps,
         sample_rate=rate,
         axes=axes,
         repair=repair,

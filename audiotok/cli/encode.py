@@ -6,6 +6,7 @@ def encode(
     target: options.TokensOut,
     model: options.Model = None,
     codebooks: options.Codebooks = None,
+    kbps: options.Bitrate = None,
     channels: options.Channels = "mix",
     segment: options.Segment = None,
     overlap: options.Overlap = None,
@@ -29,6 +30,8 @@ def encode(
 
     model = chosen_model(model) or DEFAULT_MODEL
     run = Run(source, target, AUDIO_SUFFIXES, TOKEN_FORMATS, file_format, quiet=quiet, as_json=as_json)
-    encoding = Encoding(model=model, codebooks=codebooks, channels=channels, segment=segment, overlap=overlap)
+    encoding = Encoding(
+        model=model, codebooks=codebooks, kbps=kbps, channels=channels, segment=segment, overlap=overlap
+    )
     job = EncodeJob(format=run.format, overwrite=overwrite, encoding=encoding, codes_only=codes_only)
     run.conclude(run.execute(job, model, device), summarise_tokens)

@@ -16,6 +16,9 @@ Model = Annotated[
     ),
 ]
 Codebooks = Annotated[int | None, Option("--codebooks", "-k", metavar="K", min=1, help="Use the first K codebooks.")]
+Bitrate = Annotated[
+    float | None, Option("--bitrate", metavar="KBPS", min=0, help="Use the most codebooks that fit this many kbit/s.")
+]
 Channels = Annotated[Literal["mix", "split"], Option(help="Average the channels, or encode each by itself.")]
 Segment = Annotated[float | None, Option(metavar="S", help="Code independent segments of S seconds.")]
 Overlap = Annotated[

@@ -13,10 +13,12 @@ def roundtrip(
     target: Annotated[str | None, Argument(metavar="[OUT]", help="Where to keep the decoded audio.")] = None,
     model: options.Model = None,
     codebooks: options.Codebooks = None,
+    kbps: options.Bitrate = None,
     channels: options.Channels = "mix",
     segment: options.Segment = None,
     overlap: options.Overlap = None,
     plot: Annotated[str | None, Option(metavar="PNG", help="Draw both spectrograms and the tokens.")] = None,
+    unquantized: Annotated[bool, Option("--unquantized", help="Bypass the quantizer, to hear what it costs.")] = False,
     file_format: options.AudioFormat = None,
     bits: options.Bits = "16",
     device: options.Device = "auto",
@@ -44,8 +46,12 @@ def roundtrip(
         if plot in ("", PIPE) or not run.plan.is_single:
             raise UsageError("--plot draws one recording into one file")
         choose_format(plot, None, ("png",))
-    encoding = Encoding(model=model, codebooks=codebooks, channels=channels, segment=segment, overlap=overlap)
-    job = RoundtripJob(format=run.format, overwrite=overwrite, encoding=encoding, bits=bits, plot=plot)
+    encoding = Encoding(
+        model=model, codebooks=codebooks, kbps=kbps, channels=channels, segment=segment, overlap=overlap
+    )
+    job = RoundtripJob(
+        format=run.format, overwrite=overwrite, encoding=encoding, bits=bits, plot=plot, unquantized=unquantized
+    )
     results = run.execute(job, model, device, Item(source, plot))
     scored = [result.facts for result in results if result.facts]
     if as_json:
@@ -67,6 +73,7 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
     files = f" in {counted(facts['files'], 'file')}; means follow" if "files" in facts else ""
     return [
         ("model", f"{facts['model']} ({facts['device']}, {facts['kernels']} kernels)"),
+        *([("quantizer", "bypassed: the scores are for unquantized latents")] if facts["unquantized"] else []),
         ("audio", duration(facts["seconds"]) + files),
         ("bitrate", f"{bitrate(facts['bitrate'])}, {counted(facts['codebooks'], 'codebook')}"),
         ("encode", score("encode_speed", "{:.1f}x real time")),

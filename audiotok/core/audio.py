@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from audiotok.core import limits
 from audiotok.core.blocks import Array, split
 from audiotok.core.errors import AudiotokError, UsageError
+from audiotok.core.spool import spooled
 
 _BLOCK_SAMPLES = 1 << 18
 
@@ -34,6 +35,17 @@ class Audio:
             waveform[:, filled : filled + block.shape[-1]] = block
             filled += block.shape[-1]
         return waveform
+
+
+def limited(audio: Audio, peak: float) -> Audio:
+    """Turned down, if need be, until its peak is `peak`."""
+
+    def blocks() -> Iterator[Array]:
+        with spooled(audio.blocks) as spool:
+            highest = max(peak, *(float(np.abs(block).max(initial=0)) for block in spool))
+            yield from (block * np.float32(peak / highest) for block in spool)
+
+    return replace(audio, blocks=blocks())
 
 
 def to_numpy(values: Any) -> Array:

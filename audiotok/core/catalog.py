@@ -7,7 +7,7 @@ from audiotok.core.files import PathLike
 from audiotok.core.fsq import parse_layout, sizes
 from audiotok.core.spec import CodecSpec
 
-DEFAULT_MODEL = "mimi"
+DEFAULT_MODEL = "compact"
 MODEL_VARIABLE = "AUDIOTOK_MODEL"
 
 
@@ -41,6 +41,15 @@ _FUNCODEC = "alibaba-damo/audio_codec-encodec-zh_en-general-16k-nq32ds{}-pytorch
 CATALOG = {
     model.name: model
     for model in [
+        NamedModel(
+            "compact",
+            None,
+            None,
+            CodecSpec(24000, 320, (1024,) * 16, parse_layout("16x4^5")),
+            default_codebooks=16,
+            licence="MIT",
+            checked="its own weights",
+        ),
         NamedModel(
             "mimi",
             "kyutai/mimi",

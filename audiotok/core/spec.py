@@ -70,10 +70,16 @@ class CodecSpec:
     def bitrate(self, codebooks: int) -> float:
         return self.frame_rate * sum(map(math.log2, self.codebook_sizes[:codebooks]))
 
-    def codebooks_within(self, bits_per_second: float) -> int:
-        """The most codebooks that fit the bitrate, but at least one."""
-        counts = range(1, len(self.codebook_sizes) + 1)
-        return max((count for count in counts if self.bitrate(count) <= bits_per_second * (1 + 1e-9)), default=1)
+    def codebooks(self, count: int | None, kbps: float | None) -> int | None:
+        """The count that was asked for, outright or as the most that fit a bitrate, but at least one."""
+        if kbps is not None:
+            if count is not None:
+                raise UsageError("give --codebooks or --bitrate, not both")
+            counts = range(1, len(self.codebook_sizes) + 1)
+            count = max((each for each in counts if self.bitrate(each) <= 1000.000001 * kbps), default=1)
+        if count is not None:
+            self.check_codebooks(count)
+        return count
 
     def can_decode(self, codebooks: int) -> bool:
         total = len(self.codebook_sizes)

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import math
+import re
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -56,6 +57,8 @@ def load(file: BinaryIO, *, needs_metadata: bool) -> tuple[Tensors, Header | Non
         fields = dict(json.loads(metadata[METADATA_KEY])) if METADATA_KEY in metadata else None
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise AudiotokError(_DAMAGED) from error
+    if fields and re.search(rb"[\t\n\r]", data[8 : 8 + header_size]):  # the checksum does not cover the padding
+        raise AudiotokError(_DAMAGED)
     if fields is None and (needs_metadata or any('"checksum"' in text for text in metadata.values())):
         raise AudiotokError(f"has no audiotok header, so it {_DAMAGED}")
     header = None if fields is None else _verified_header(fields, tensors)

@@ -69,6 +69,15 @@ class Conv(Layer):
         return self._kernel(self._framer(x, state, final), state)
 
 
+def ungrouped(weight: Tensor, groups: int) -> Tensor:
+    """A transposed convolution's weight with zeros between its groups: one dense product beats many tiny ones."""
+    if groups == 1:
+        return weight
+    membership = torch.eye(groups, device=weight.device)[:, None, :, None]
+    blocks = weight.reshape(groups, len(weight) // groups, 1, -1) * membership
+    return blocks.view(len(weight), -1, *weight.shape[2:])
+
+
 class ConvTranspose(Layer):
     """Runs as an ordinary convolution to `stride` times the channels, which a free reshape spreads over time.
 
@@ -93,10 +102,7 @@ class ConvTranspose(Layer):
         taps = -(-kernel // stride)
 
         def arrange() -> kernels.WeightAndBias:
-            dense = weight()
-            if groups > 1:  # one dense product is faster than many tiny ones
-                membership = torch.eye(groups, device=dense.device)[:, None, :, None, None]
-                dense = (dense.unflatten(0, (groups, -1))[:, :, None] * membership).reshape(inputs, outputs, kernel)
+            dense = ungrouped(weight(), groups)
             if taps * stride > kernel:
                 dense = functional.pad(dense, (0, taps * stride - kernel))
             phases = dense.unflatten(2, (taps, stride)).permute(3, 1, 0, 2)

@@ -1,11 +1,14 @@
 """Convolutions over time and frequency. A row holds `bins` frequencies, each with all of its channels."""
 
+import math
+
 from torch import Tensor
 from torch.nn import functional
 
 from audiotok.core.errors import AudiotokError
 from audiotok.nn import kernels
 from audiotok.nn.framing import Framer, Padding, framer, pad_rows
+from audiotok.nn.layers import ungrouped
 from audiotok.nn.stream import Layer, State
 from audiotok.nn.weights import Weights, check_groups
 from audiotok.nn.whole import ByLength
@@ -54,24 +57,27 @@ class PlaneConv(Layer):
 
 
 class PlaneConvTranspose(Layer):
-    """With a kernel of twice the stride and nothing trimmed, so one more stride comes out on both axes."""
+    """With a kernel of twice the stride and nothing trimmed, so one more stride comes out on both axes.
+
+    It runs as a 2 by 2 convolution with one set of output channels for each place within a stride.
+    """
 
     def __init__(self, weights: Weights, inputs: int, outputs: int, bins: int, stride: Pair, groups: int) -> None:
         check_groups(weights, inputs, outputs, groups)
-        weight = weights.weight((inputs, outputs // groups, 2 * stride[0], 2 * stride[1]))
-        self._weight, self._bias = kernels.Derived(lambda: weight().mT.contiguous()), weights.bias(outputs)
-        self._framer = Framer(2, 1, Padding(1, 1))
-        self._bins, self._stride, self._groups, self._width = (
-            bins,
-            stride[::-1],
-            groups,
-            outputs * (bins + 1) * stride[0],
-        )
+        weight, bias = weights.weight((inputs, outputs // groups, 2 * stride[0], 2 * stride[1])), weights.bias(outputs)
+
+        def arrange() -> kernels.WeightAndBias:
+            taps = ungrouped(weight(), groups).view(inputs, outputs, 2, stride[0], 2, stride[1]).flip(2, 4)
+            return taps.permute(5, 3, 1, 0, 4, 2).flatten(0, 2), None if bias is None else bias.repeat(
+                math.prod(stride)
+            )
+
+        self._framer, self._kernel = Framer(2, 1, Padding(1, 1)), kernels.DirectConvolution(arrange, (1, 1), (1, 1), 1)
+        self._bins, self._hop, self._width = bins, stride[1], outputs * (bins + 1) * stride[0]
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
         span = self._framer(x, state, final)
         if not span.shape[1]:
             return x.new_empty(len(x), 0, self._width)
-        image, overlap = span.unflatten(2, (self._bins, -1)).permute(0, 3, 1, 2), (self._stride[0], 0)
-        result = functional.conv_transpose2d(image, self._weight(), self._bias, self._stride, overlap, 0, self._groups)
-        return result.permute(0, 2, 3, 1).flatten(2)
+        places = self._kernel(functional.pad(span.unflatten(2, (self._bins, -1)), (0, 0, 1, 1)), state.tuned)
+        return places.unflatten(3, (self._hop, -1)).transpose(2, 3).reshape(len(x), -1, self._width)

@@ -20,7 +20,7 @@ _POINTS = (0, 1, -1, 0.5, -2, 2, -0.5, 0.75, -4 / 3, 4 / 3, -0.75)
 # What a transform's reading and writing of one value cost, in multiply-adds of a matrix product.
 _READ_COST, _WRITE_COST = 6, 30
 _REQUIRED_SAVING = 0.8
-_MIN_TAPS = 3  # with two, moving the data costs all that is saved
+_MIN_TAPS = 4  # with fewer, moving the data costs about all that is saved
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from torch import Tensor
 from audiotok.nn.stream import Layer, State, join_rows
 from audiotok.nn.weights import Weights, check_groups
 
+_SUMMED_RUN = 4096
+
 
 class WholeRecording(Layer):
     @abstractmethod
@@ -51,10 +53,12 @@ class GroupNorm(WholeRecording):
         self._channels, self._groups, self._eps = channels, groups, eps
 
     def observe(self, summary: Any, x: Tensor) -> Any:
-        # Sums along rows do not depend on the thread count, and float64 keeps those over hours exact enough.
-        grouped = x.unflatten(2, (1 if self._groups == 1 else x.shape[2] // self._channels, self._groups, -1))
-        by_row = torch.stack([grouped.sum(dim=-1), torch.linalg.vecdot(grouped, grouped)])
-        sums = by_row.to("cpu" if x.is_mps else x.device).double().sum(dim=(2, 3))
+        # Sums of short runs do not depend on the thread count, and float64 keeps their total over hours exact enough.
+        values = x.reshape(len(x), -1, self._groups, self._channels // self._groups).transpose(1, 2).flatten(2)
+        whole = values.shape[2] // _SUMMED_RUN * _SUMMED_RUN
+        runs = values[..., :whole].unflatten(2, (whole // _SUMMED_RUN, _SUMMED_RUN)), values[..., None, whole:]
+        totals = torch.cat([torch.stack([run.sum(dim=3), (run * run).sum(dim=3)]) for run in runs], dim=3)
+        sums = totals.to("cpu" if x.is_mps else x.device).double().sum(dim=3)
         count, earlier = summary or (0, 0)
         return count + x[0].numel() // self._groups, earlier + sums
 

@@ -1,0 +1,77 @@
+"""Vocos's parts, against the outputs of the upstream's modules."""
+
+import json
+
+import pytest
+import safetensors
+import torch
+
+from audiotok.families.xy_tokenizer import transformer_layer
+from audiotok.nn import vocos
+from audiotok.nn.kernels import tuned_kernels_work
+from audiotok.nn.layers import rms_norm, symmetric
+from audiotok.nn.spectral import Stft, hann, magnitude, mdct
+from audiotok.nn.stream import Chain, Map, State
+from audiotok.nn.weights import Weights
+from tests.helpers import GOLDEN
+
+FILE = safetensors.safe_open(GOLDEN / "vocos-heads.safetensors", "pt")
+CHANNELS_LAST, AS_ROWS = Map(lambda x: x.mT), Map(lambda x: x[..., None])
+
+
+def backbone(w, input_channels, dim, intermediate_dim, num_layers, adanorm_num_embeddings=None, **_):
+    return Chain(
+        CHANNELS_LAST,
+        vocos.convnext_backbone(w, input_channels, dim, intermediate_dim, num_layers, adanorm_num_embeddings),
+    )
+
+
+BUILDERS = {
+    "VocosBackbone": backbone,
+    "VocosResNetBackbone": lambda w, input_channels, dim, num_blocks: Chain(
+        CHANNELS_LAST, vocos.resnet_backbone(w, input_channels, dim, num_blocks)
+    ),
+    "ISTFTHead": lambda w, dim, n_fft, hop_length, padding: vocos.istft_head(w, dim, n_fft, hop_length, padding),
+    "IMDCTSymExpHead": lambda w, dim, mdct_frame_len, padding: vocos.imdct_head(
+        w, dim, mdct_frame_len // 2, "symexp", padding
+    ),
+    "IMDCTCosHead": lambda w, dim, mdct_frame_len, padding: vocos.imdct_head(
+        w, dim, mdct_frame_len // 2, "cos", padding
+    ),
+    "Vocos": lambda w, **a: Chain(
+        backbone(w / "backbone", **a), vocos.istft_head(w / "head", a["dim"], a["n_fft"], a["hop_size"])
+    ),
+    "MDCT": lambda w, frame_len, padding: Chain(
+        AS_ROWS, mdct(w, frame_len // 2, frame_len // (4 if padding == "same" else 2))
+    ),
+    "STFT": lambda w, n_fft, hop_length, win_length, center: Chain(
+        AS_ROWS, Stft(hann(w, n_fft), hop_length, symmetric((n_fft - hop_length * (not center)) // 2, "reflect"))
+    ),
+    "OmniWhisperTransformerLayer": lambda w, d_model, attention_heads, ffn_dim, causal, ln_type: transformer_layer(
+        w, d_model, attention_heads, ffn_dim, rms_norm, 1e-6, causal
+    ),
+}
+
+
+@pytest.mark.parametrize("tuned", sorted({False, tuned_kernels_work()}))
+@pytest.mark.parametrize("case", sorted(FILE.metadata()))
+@torch.inference_mode()
+def test_part(case, tuned):
+    names, part = FILE.keys(), json.loads(FILE.metadata()[case])
+    tensors = {key.removeprefix(f"{case}."): FILE.get_tensor(key) for key in names if key.startswith(f"{case}.")}
+    weights = Weights(
+        {key.removeprefix("weights."): value for key, value in tensors.items() if key.startswith("weights.")}
+    )
+    layer = BUILDERS[part["class"]](weights, **part["args"])
+    weights.ignore("window", "pre_twiddle", "post_twiddle")
+    weights.check_all_taken()
+    result = layer(tensors["input"], State(tuned, condition=tensors.get("bandwidth_id", -1)), True)
+    if part["class"] == "STFT":
+        torch.testing.assert_close((magnitude(result.mT) + 1e-5).log(), tensors["log_mag"], atol=1e-3, rtol=0)
+        assert (result.mT * torch.exp(-1j * tensors["phase"])).angle().abs().max() < 1e-3
+        return
+    expected = tensors["output"]
+    for ours, theirs, valid in zip(
+        result.reshape(expected.shape), expected, tensors.get("lengths", [None] * 2), strict=True
+    ):
+        torch.testing.assert_close(ours[:valid], theirs[:valid], atol=1e-4 * float(expected.abs().max()), rtol=0)
