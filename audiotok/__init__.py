@@ -6,14 +6,19 @@ from typing import TYPE_CHECKING, Any
 from audiotok.core.errors import AudiotokError, UsageError
 
 if TYPE_CHECKING:
+    from audiotok.core.arrangement import Arrangement
     from audiotok.core.tokens import Tokens
     from audiotok.tokenizer import Tokenizer
 
 __version__ = "0.1.0"
-__all__ = ["AudiotokError", "Tokenizer", "Tokens", "UsageError"]
+__all__ = ["Arrangement", "AudiotokError", "Tokenizer", "Tokens", "UsageError"]
 
 # Imported on first use, so that `audiotok --help` pays for neither numpy nor torch.
-_LAZY = {"Tokenizer": "audiotok.tokenizer", "Tokens": "audiotok.core.tokens"}
+_LAZY = {
+    "Arrangement": "audiotok.core.arrangement",
+    "Tokenizer": "audiotok.tokenizer",
+    "Tokens": "audiotok.core.tokens",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -25,14 +25,17 @@ _ENCODING_POINTS, _DECODING_POINTS = 7, 10
 Step = Callable[[Tensor, State, bool], Tensor]
 
 
-def choose_device(name: str | torch.device) -> torch.device:
+def choose_device(name: str | torch.device, local_rank: int | None = None) -> torch.device:
+    """With `local_rank`, the ranks of one machine take its GPUs in turn."""
     available: dict[str, Callable[[], bool]] = {
         "cuda": torch.cuda.is_available,
         "mps": torch.backends.mps.is_available,
         "cpu": lambda: True,
     }
     if name == "auto":
-        return torch.device(next(kind for kind, check in available.items() if check()))
+        name = next(kind for kind, check in available.items() if check())
+    if name == "cuda" and local_rank is not None and available["cuda"]():
+        name = f"cuda:{local_rank % torch.cuda.device_count()}"
     kind, colon, index = str(name).partition(":")
     if kind not in available or (colon and not index.isdecimal()):
         raise UsageError(f"the device must be auto, cpu, cuda, cuda:N or mps, not {name!r}")

@@ -21,7 +21,7 @@ from audiotok.core.catalog import DEFAULT_MODEL, chosen_model
 from audiotok.core.errors import AudiotokError, UsageError, log
 from audiotok.core.files import PathLike
 from audiotok.core.header import Header, Source
-from audiotok.core.matching import Arrangement, arrangement, model_codes, segment_frames
+from audiotok.core.matching import Assembly, assembly, model_codes, segment_frames
 from audiotok.core.segments import Piece, cut, joined, normalised
 from audiotok.core.spec import Segments
 from audiotok.core.tokens import Tokens
@@ -115,7 +115,7 @@ class Tokenizer:
         """Like `decode`, in constant memory: the result's `blocks` are computed as they are read."""
         tokens = self._own(tokens)
         codes = model_codes(tokens, self.spec, codebooks, axes, repair)
-        plan = arrangement(tokens, self.spec, len(codes), codes.shape[-1])
+        plan = assembly(tokens, self.spec, len(codes), codes.shape[-1])
         borders = pairwise(accumulate(plan.frames, initial=0))
         pieces = (self._runner.decode([codes[..., start:end]]) for start, end in borders)
         return self._restored(pieces, plan, len(codes), sample_rate)
@@ -123,7 +123,7 @@ class Tokenizer:
     def bypass_quantizer(self, audio: Audio, tokens: Tokens) -> Audio:
         """Like `decode_audio` for `tokens` that were encoded from `audio`, but from its unquantized latents."""
         split, lanes = tokens.codes.ndim == 3, math.prod(tokens.codes.shape[:-2])
-        plan = arrangement(tokens, self.spec, lanes, tokens.codes.shape[-1])
+        plan = assembly(tokens, self.spec, lanes, tokens.codes.shape[-1])
         pieces = self._pieces(audio, "split" if split else "mix", plan.segments, [])
         return self._restored((self._runner.synthesize(self._runner.embed(each)) for each in pieces), plan, lanes, None)
 
@@ -192,7 +192,7 @@ class Tokenizer:
             for codes in self._runner.encode(piece, codebooks, live=live):
                 yield (codes if channels == "split" else codes[0]).astype(dtype)
 
-    def _restored(self, pieces: Iterable[Piece], plan: Arrangement, lanes: int, sample_rate: Rate | None) -> Audio:
+    def _restored(self, pieces: Iterable[Piece], plan: Assembly, lanes: int, sample_rate: Rate | None) -> Audio:
         spec, source = self.spec, plan.source
         # A lane of split tokens is one channel, and a mono source stays mono through a stereo model.
         lane_channels = 1 if lanes > 1 else min(source.channels, spec.channels)
@@ -230,7 +230,11 @@ class Tokenizer:
             raise UsageError(f"channels must be mix or split, not {channels!r}")
         if audio.channels > wanted and not self._told_of_mixing:
             self._told_of_mixing = True
-            log.warning("averaging %d channels into one; --channels split keeps them apart", audio.channels)
+            log.warning(
+                "averaging %d channels into one; --channels split keeps them apart",
+                audio.channels,
+                extra={"once": True},
+            )
         return (block[None] for block in resample((remix(block, wanted) for block in audio.blocks), *rates))
 
     def _own(self, tokens: Any) -> Tokens:

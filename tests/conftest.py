@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 import torch
+from huggingface_hub.constants import HF_HOME
 
 from audiotok import Tokenizer
 from audiotok.cli.app import run
@@ -12,16 +13,20 @@ from tests.helpers import MIMI, speechlike, write_wav
 
 
 @pytest.fixture(autouse=True)
-def isolated(request, tmp_path, monkeypatch):
+def isolated(request, tmp_path, tmp_path_factory, monkeypatch):
     """Each test works in its own folder and, unless it is for peers, can neither find nor download a model."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("AUDIOTOK_MODEL", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("HF_HOME", HF_HOME)
     if not request.node.get_closest_marker("peers"):
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
         monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    threads = torch.get_num_threads()
     yield
+    torch.set_num_threads(threads)
     log = logging.getLogger("audiotok")
     log.handlers, log.propagate = [], True
     log.setLevel(logging.NOTSET)
@@ -63,13 +68,6 @@ def cli(capfd):
 @pytest.fixture
 def fails(cli):
     return lambda *arguments: cli(*arguments, check=False)
-
-
-@pytest.fixture
-def set_threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
 
 
 @pytest.fixture

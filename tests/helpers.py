@@ -1,6 +1,8 @@
 import json
+import signal
 import subprocess
 import sys
+import time
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,15 +16,16 @@ from audiotok.checkpoints.saving import save_checkpoint
 from audiotok.nn.weights import Weights
 
 GOLDEN = Path(__file__).parent / "data" / "golden"
+SYNTHETIC = GOLDEN.parent / "synthetic-speech.flac"
 MIMI = GOLDEN / "mimi"
 COMMAND = [sys.executable, "-m", "audiotok"]
 
 
 def speechlike(samples, rate=24000, seed=0):
     """A gliding harmonic tone in bursts, with some noise, on the 16-bit grid."""
-    random, time = np.random.default_rng(seed), np.arange(samples) / rate
-    phase = 2 * np.pi * np.cumsum(random.uniform(100, 200) + 30 * np.sin(2 * np.pi * 0.7 * time)) / rate
-    tone = sum(np.sin(k * phase) / k for k in range(1, 9)) * (0.55 + 0.45 * np.sin(2 * np.pi * 3 * time))
+    random, seconds = np.random.default_rng(seed), np.arange(samples) / rate
+    phase = 2 * np.pi * np.cumsum(random.uniform(100, 200) + 30 * np.sin(2 * np.pi * 0.7 * seconds)) / rate
+    tone = sum(np.sin(k * phase) / k for k in range(1, 9)) * (0.55 + 0.45 * np.sin(2 * np.pi * 3 * seconds))
     return (np.rint((0.2 * tone + 0.01 * random.standard_normal(samples)) * 32768) / 32768).astype(np.float32)
 
 
@@ -81,3 +84,24 @@ def peak_megabytes(*arguments):
     )
     output = subprocess.check_output([sys.executable, "-c", script, *COMMAND, *map(str, arguments)])
     return int(output.split()[-1]) / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def default_interrupt():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background shell job inherits it as ignored
+
+
+def write_corpus(folder, clips, samples=3000):
+    for index in range(clips):
+        write_wav(f"{folder}/speaker{index % 3}/{index}.wav", speechlike(samples + 37 * index, seed=index))
+
+
+def contents(folder):
+    """Every file below it, hidden ones too."""
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

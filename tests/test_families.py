@@ -101,10 +101,10 @@ def test_blocks_and_passes_equal_one_call(checkpoint, tokenizer, monkeypatch):
     assert_close(torch.tensor(decoded), torch.tensor(at_once.decode(tokens)))
 
 
-def test_the_thread_count_changes_no_bit(checkpoint, codec, set_threads):
+def test_the_thread_count_changes_no_bit(checkpoint, codec):
     waveform, results = speechlike(min(100_000, 3000 * codec.spec.hop)), set()
     for threads in (1, 3):
-        set_threads(threads)
+        torch.set_num_threads(threads)
         results.add(Tokenizer.load(checkpoint, "cpu").embed(waveform, codec.spec.sample_rate).tobytes())
     assert len(results) == 1
 

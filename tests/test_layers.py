@@ -122,12 +122,12 @@ def test_tuned_elu_is_torchs():
 
 
 @needs_tuned
-def test_tuned_kernels_give_the_same_bits_on_any_number_of_threads(set_threads):
+def test_tuned_kernels_give_the_same_bits_on_any_number_of_threads():
     weights, x = Weights(), torch.randn(1, 4801, 64)
     narrow, wide = Conv(weights / 0, 64, 128, 8, stride=4), Conv(weights / 1, 128, 256, 16, stride=8)
     results = []
     for threads in (1, 2, 3, 7):
-        set_threads(threads)
+        torch.set_num_threads(threads)
         y = wide(narrow(kernels.tuned_elu(x, None), State(True), True), State(True), True)
         results.append(kernels.rfft(y, True))
     assert all(torch.equal(*pair) for pair in itertools.pairwise(results))

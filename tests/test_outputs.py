@@ -13,7 +13,7 @@ import pytest
 
 from audiotok import AudiotokError, Tokens
 from audiotok.core.files import Output
-from tests.helpers import COMMAND, MIMI, edited_checkpoint, shell, speechlike, write_wav
+from tests.helpers import COMMAND, MIMI, default_interrupt, edited_checkpoint, shell, speechlike, wait_until, write_wav
 
 pytestmark = pytest.mark.usefixtures("tiny_default")
 
@@ -97,13 +97,6 @@ def test_a_full_disk_keeps_the_old_file(command):
     assert sorted(os.listdir()) == ["in.tok", "in.wav", command[2]]
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_run_leaves_no_output_and_the_next_leaves_no_litter(cli, stop):
     np.save("long.npy", np.ones((8, 100_000), np.int16))
@@ -116,10 +109,6 @@ def test_a_stopped_run_leaves_no_output_and_the_next_leaves_no_litter(cli, stop)
     assert not os.path.exists("out/a.wav")
     cli("decode", "in.tok", "out/a.wav")
     assert os.listdir("out") == ["a.wav"]
-
-
-def default_interrupt():
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background shell job inherits it as ignored
 
 
 def test_ctrl_c_while_waiting_on_a_pipe_writes_nothing():

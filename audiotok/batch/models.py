@@ -1,11 +1,17 @@
 """Models for jobs, loaded only when a file needs one."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from threading import RLock
 from typing import TYPE_CHECKING
 
+from audiotok.core.audio import Audio
+from audiotok.core.blocks import Array
 from audiotok.core.catalog import named_model
 from audiotok.core.errors import AudiotokError, UsageError
+from audiotok.core.files import stamp
+from audiotok.core.locate import local_files
 from audiotok.core.spec import CodecSpec
 
 if TYPE_CHECKING:
@@ -26,26 +32,43 @@ class Identity:
 
 
 class Models:
-    """Keeps the model that was last used."""
+    """Keeps the model that was last used. A worker's threads hold `turn` to compute, and read and write without it."""
 
-    def __init__(self, device: str) -> None:
-        self._device = device
+    def __init__(self, device: str, threads: int | None = None) -> None:
+        self.device, self._threads = device, threads
+        self.turn = RLock()
         self._loaded: dict[str, Tokenizer] = {}
+        self._failed: dict[str, ModelError] = {}
+
+    def __reduce__(self) -> tuple[type["Models"], tuple[str, int | None]]:
+        return Models, (self.device, self._threads)
+
+    def use_threads(self, threads: int | None) -> None:
+        """From the next call of a model on, in the calling thread."""
+        self._threads = threads
 
     def load(self, model: str) -> "Tokenizer":
-        if model not in self._loaded:
-            from audiotok.tokenizer import Tokenizer
+        import torch
 
-            self._loaded.clear()
-            try:
-                self._loaded[model] = Tokenizer.load(model, self._device)
-            except UsageError:
-                raise
-            except AudiotokError as error:
-                failure = ModelError(*error.args)
-                failure.subject = error.subject or f"model {model}"
-                raise failure from error
-        return self._loaded[model]
+        from audiotok.tokenizer import Tokenizer
+
+        if self._threads and torch.get_num_threads() != self._threads:
+            torch.set_num_threads(self._threads)
+        if loaded := self._loaded.get(model):
+            return loaded
+        with self.turn:
+            if model not in self._loaded and model not in self._failed:
+                self._loaded = {}
+                try:
+                    self._loaded = {model: Tokenizer.load(model, self.device)}
+                except UsageError:
+                    raise
+                except AudiotokError as error:
+                    self._failed[model] = ModelError(*error.args)
+                    self._failed[model].subject = error.subject or f"model {model}"
+            if model in self._failed:
+                raise self._failed[model].with_traceback(None)
+            return self._loaded[model]
 
     def identity(self, model: str) -> Identity:
         entry = named_model(model)
@@ -54,9 +77,23 @@ class Models:
         tokenizer = self.load(model)
         return Identity(tokenizer.spec, tokenizer.default_codebooks, tokenizer.fingerprints)
 
+    def in_turn(self, audio: Audio) -> Audio:
+        """The same audio, each block of it computed while holding `turn`."""
 
-def model_files(model: str | None) -> list[str]:
-    """The files of a local checkpoint, which are inputs too."""
-    if not model or named_model(model):
-        return []
-    return [os.path.join(model, name) for name in os.listdir(model)] if os.path.isdir(model) else [model]
+        def blocks() -> Iterator[Array]:
+            while True:
+                with self.turn:
+                    block = next(audio.blocks, None)
+                if block is None:
+                    return
+                yield block
+
+        return replace(audio, blocks=blocks())
+
+
+def model_version(model: str) -> list[object]:
+    """Changes whenever the model does, and needs no loading."""
+    entry = named_model(model)
+    if entry and entry.fingerprints:
+        return [entry.fingerprints]
+    return [(os.path.abspath(file), stamp(file)) for file in local_files(model)]

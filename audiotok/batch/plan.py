@@ -1,85 +1,159 @@
-"""From IN and OUT to a list of files, with every clash refused before any work."""
+"""From IN and OUT to a list of items, with every clash refused before any work."""
 
+import hashlib
 import os
+import re
 import sys
-from collections.abc import Collection, Iterable
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from audiotok.batch import shards
+from audiotok.batch.item import Item, Place, safe_id
+from audiotok.batch.manifests import read_manifest
+from audiotok.batch.sources import batch_size
+from audiotok.core.arrangement import Arrangement
+from audiotok.core.cores import launcher_shard
 from audiotok.core.errors import AudiotokError, UsageError, blame
 from audiotok.core.files import PIPE, input_name, is_stream, output_name
 from audiotok.core.folders import find_files
-from audiotok.core.formats import choose_format
+from audiotok.core.formats import AUDIO_SUFFIXES, MANIFEST_SUFFIXES, SHARD_SUFFIXES, choose_format, suffix_of
+
+_TOKEN_SUFFIXES = ("tok", "safetensors", "npy", *SHARD_SUFFIXES)
 
 
-@dataclass(frozen=True, slots=True)
-class Item:
-    source: str
-    target: str | None
+@dataclass(frozen=True)
+class Inputs:
+    """What a command reads. With `clip_axes`, a file of bare ids with one axis more is a batch of clips."""
+
+    are_audio: bool
+    clip_axes: int | None = None
+
+    @classmethod
+    def of_tokens(cls, arrangement: Arrangement | None) -> "Inputs":
+        return cls(False, arrangement.clip_axes if arrangement and arrangement.batch else None)
+
+    def find(self, source: str, skip: str | None = None) -> tuple[list[Item], bool]:
+        """The items, without targets, and whether IN was one clip's own file."""
+        if not source:
+            raise UsageError("a path is empty; give a file, a folder or -")
+        if source != PIPE:
+            with blame(source):
+                os.stat(source)
+        if source != PIPE and os.path.isdir(source):
+            suffixes, otherwise = (AUDIO_SUFFIXES, None) if self.are_audio else (_TOKEN_SUFFIXES, "json")
+            names = find_files(Path(source), suffixes, Path(skip) if skip else None, otherwise)
+            files = [Item(os.path.join(source, name), id=os.path.splitext(name)[0]) for name in names]
+        elif suffix_of(source) in MANIFEST_SUFFIXES or (self.are_audio and suffix_of(source) == "json"):
+            files = read_manifest(source)
+        else:
+            items = list(self._clips(Item(source, id=Path(source).stem)))
+            return items, not items[0].place and not items[0].problem
+        return [item for file in files for item in self._clips(file)], False
+
+    def _clips(self, file: Item) -> Iterator[Item]:
+        if self.are_audio or file.problem or file.place or is_stream(file.source):
+            yield file
+        elif file.source.lower().endswith(tuple(f".{suffix}" for suffix in SHARD_SUFFIXES)):
+            try:
+                yield from [
+                    Item(file.source, id=safe_id(name), place=at) for name, at in shards.list_clips(file.source)
+                ]
+            except AudiotokError as error:
+                yield replace(file, problem=f"{file.source}: {error.args[0]}")
+        elif self.clip_axes and (count := batch_size(file.source, self.clip_axes) or 0) > 1:
+            yield from (
+                replace(file, id=f"{file.id}_{index}", place=Place("batch", (index,))) for index in range(count)
+            )
+        else:
+            yield file
+
+
+AUDIO, TOKENS = Inputs(are_audio=True), Inputs(are_audio=False)
 
 
 @dataclass(frozen=True)
 class Plan:
     items: list[Item]
     format: str
-    is_single: bool
+    is_single: bool  # one clip to one named file
+    folder: str | None = None
 
 
-def make_plan(
-    source: str, target: str | None, suffixes: Collection[str], formats: tuple[str, ...], asked_format: str | None
-) -> Plan:
-    """`suffixes` pick a folder's inputs; `formats` are those that the output may have."""
-    if "" in (source, target):
+def check_target(target: str | None) -> None:
+    if target == "":
         raise UsageError("a path is empty; give a file, a folder or -")
-    if source != PIPE:
-        with blame(source):
-            os.stat(source)
     if target == PIPE and sys.stdout.isatty():
         raise UsageError("standard output is a terminal; redirect it, or name an output file")
-    is_folder = source != PIPE and os.path.isdir(source)
-    into_folder = target not in (None, PIPE) and (is_folder or os.path.isdir(target) or target.endswith(("/", os.sep)))
-    file_format = choose_format("" if into_folder or target is None else target, asked_format, formats)
-    if not is_folder:
-        if target and into_folder:
-            if source == PIPE:
-                raise UsageError(f"{target} is a folder, and standard input has no name; give an output file")
-            target = _mirrored(target, os.path.basename(source), file_format)
-        return Plan([Item(source, target)], file_format, is_single=True)
-    if target and (is_stream(target) or os.path.isfile(target)):
-        raise UsageError(f"{source} is a folder, so the output must be one too; {output_name(target)} is not")
-    names = find_files(Path(source), suffixes, skip=Path(target) if target else None)
-    items = [Item(os.path.join(source, name), target and _mirrored(target, name, file_format)) for name in names]
-    return Plan(items, file_format, is_single=False)
 
 
-def _mirrored(folder: str, name: str, file_format: str) -> str:
-    return os.path.join(folder, f"{os.path.splitext(name)[0]}.{file_format}")
+def make_plan(source: str, target: str | None, inputs: Inputs, formats: tuple[str, ...], asked: str | None) -> Plan:
+    """`formats` are those that the output may have, and `asked` is the user's choice among them."""
+    check_target(target)
+    items, is_one_file = inputs.find(source, target)
+    is_folder = bool(target and target != PIPE and (os.path.isdir(target) or target.endswith(("/", os.sep))))
+    if (
+        target
+        and not is_folder
+        and (is_one_file or is_stream(target) or os.path.isfile(target) or suffix_of(target) in formats)
+    ):
+        if len(items) > 1 or os.path.isdir(source):
+            held = "is a folder" if os.path.isdir(source) else f"holds {len(items)} clips"
+            raise UsageError(f"{source} {held}, so the output must be a folder; {output_name(target)} names a file")
+        return Plan([replace(items[0], target=target)], choose_format(target, asked, formats), is_single=True)
+    file_format = choose_format("", asked, formats)
+    if target and source == PIPE:
+        raise UsageError(f"{target} is a folder, and standard input has no name; give an output file")
+    if target:
+        items = [
+            item if item.problem else replace(item, target=os.path.join(target, f"{item.id}.{file_format}"))
+            for item in items
+        ]
+    return Plan(items, file_format, is_one_file, target)
 
 
-def check_outputs(items: Iterable[Item], other_inputs: Iterable[str] = ()) -> None:
-    """No two items may share an output, and no output may be an input under any name."""
+def parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
+    index, count = launcher_shard() if text == "auto" else (int(match[1]), int(match[2])) if match else (0, 0)
+    if not 0 <= index < count:
+        raise UsageError(f"--shard takes auto or I/N, with I from 0 to N - 1, not {text!r}")
+    return index, count
+
+
+def in_shard(item: Item, index: int, count: int) -> bool:
+    """By the item's id alone, so that it stays in its shard as others come and go, and on every machine."""
+    return int.from_bytes(hashlib.sha256(item.id.encode(errors="surrogatepass")).digest()[:8]) % count == index
+
+
+def check_ids(items: Iterable[Item]) -> None:
+    """No two items may share an output."""
     claims: dict[str, Item] = {}
-    inputs = {_identity(path): path for path in other_inputs}
     for item in items:
-        inputs[_identity(item.source)] = item.source
-        if item.target and not is_stream(item.target):
-            key = os.path.abspath(item.target)
-            rival = claims.setdefault(key if sys.platform == "linux" else key.casefold(), item)
-            if rival is not item:
-                raise AudiotokError(
-                    f"{rival.source} and {item.source} would both be written to {item.target}; rename one of them"
-                )
-    for item in claims.values():
-        if (identity := _identity(item.target or "")) and identity in inputs:
+        rival = (
+            item
+            if item.problem
+            else claims.setdefault(item.id if sys.platform == "linux" else item.id.casefold(), item)
+        )
+        if rival is not item:
             raise AudiotokError(
-                f"{item.target}: is also an input ({input_name(inputs[identity])}), "
-                "and an input is never replaced; choose another output"
+                f"{rival.name} and {item.name} would both be written to {item.target or item.id}; "
+                "rename one of them, or give it another id"
+            )
+
+
+def check_inputs_are_safe(sources: Iterable[str], targets: Iterable[str | None]) -> None:
+    """No output may be an input under any name."""
+    existing = {identity: each for each in targets if each and each != PIPE and (identity := _identity(each))}
+    for source in sources if existing else ():
+        if (target := existing.get(_identity(source) or (0, 0))) and not is_stream(target):
+            raise AudiotokError(
+                f"{target}: is also an input ({input_name(source)}), which is never replaced; choose another output"
             )
 
 
 def _identity(path: str) -> tuple[int, int] | None:
-    with suppress(OSError):
+    try:
         status = os.stat(sys.stdin.fileno() if path == PIPE else path)
-        return status.st_dev, status.st_ino
-    return None
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino

@@ -6,18 +6,18 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from audiotok.batch.jobs import Encoding, Job, Result, token_facts
+from audiotok.batch.item import Item, Result
+from audiotok.batch.jobs import EncodingJob, token_facts, warm_decoder
 from audiotok.batch.models import Models
-from audiotok.batch.plan import Item
+from audiotok.batch.sources import item_audio
 from audiotok.core.audio import Audio
-from audiotok.core.audio_reader import read_audio
 from audiotok.core.audio_writer import write_audio
 from audiotok.core.blocks import Array, regroup, remix
-from audiotok.core.files import Output, input_name, is_stream, open_input
+from audiotok.core.files import Output, is_stream, open_input
 from audiotok.core.progress import Progress
 from audiotok.quality.metrics import PIECE_SECONDS, Scores, codebook_use
 from audiotok.quality.plot import Picture, check_plotting
@@ -26,26 +26,31 @@ AVERAGED = ("bitrate", "encode_speed", "decode_speed", "mel_distance", "si_sdr",
 
 
 @dataclass(frozen=True, kw_only=True)
-class RoundtripJob(Job):
-    encoding: Encoding
+class RoundtripJob(EncodingJob):
+    resumes: ClassVar[bool] = False
     bits: str = "16"
     plot: str | None = None
     unquantized: bool = False
 
+    def prepare(self, item: Item, models: Models) -> None:
+        super().prepare(item, models)
+        warm_decoder(models.load(self.model))
+
     def run(self, item: Item, models: Models, progress: Progress) -> Result:
         if self.plot:
             check_plotting()
-        name = input_name(item.source)
+        name = item.name
         with ExitStack() as opened:
-            source = opened.enter_context(_rereadable(item.source))
-            original = opened.enter_context(read_audio(source, name=name, warn=False))
-            self.encoding.check(models)
-            tokenizer = models.load(self.encoding.model)
+            source = replace(item, source=opened.enter_context(_rereadable(item.source)))
+            original = opened.enter_context(item_audio(source, name, warn=False))
+            self.checked_codebooks(models)
+            tokenizer = models.load(self.model)
+            opened.enter_context(models.turn)  # throughout, or the speeds would count another thread's work
             started = time.perf_counter()
-            tokens = self.encoding.encode(source, models, progress, name)
+            tokens = self.encode(source, models, progress, name)
             encode_seconds = time.perf_counter() - started
             if unquantized := self.unquantized or tokenizer.spec.bypasses_quantizer:
-                decoded = tokenizer.bypass_quantizer(opened.enter_context(read_audio(source, warn=False)), tokens)
+                decoded = tokenizer.bypass_quantizer(opened.enter_context(item_audio(source, warn=False)), tokens)
             else:
                 decoded = tokenizer.decode_audio(tokens)
             comparison = _Comparison(original, decoded, with_picture=bool(self.plot))

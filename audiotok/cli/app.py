@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from audiotok import __version__
-from audiotok.cli import convert, decode, encode, info, models, roundtrip, train
+from audiotok.cli import convert, decode, encode, info, models, pack, roundtrip, train
+from audiotok.cli.options import with_groups
 from audiotok.cli.terminal import start_logging
 from audiotok.core.errors import AudiotokError, UsageError, log
 
@@ -20,11 +21,12 @@ for command in (
     decode.decode,
     roundtrip.roundtrip,
     convert.convert,
+    pack.pack,
     info.info,
     models.models,
     train.train,
 ):
-    app.command()(command)
+    app.command()(with_groups(command))
 
 
 def _print_version(asked: bool) -> None:

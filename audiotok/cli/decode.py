@@ -8,6 +8,7 @@ from audiotok.core.limits import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 
 
 def decode(
+    *,
     source: options.TokensIn,
     target: options.AudioOut,
     model: options.Model = None,
@@ -16,42 +17,43 @@ def decode(
     sample_rate: Annotated[
         str | None, Option(metavar="HZ|model", help="The output's rate. [default: the source's]")
     ] = None,
-    axes: options.Axes = None,
+    arranging: options.Arranging,
     repair: Annotated[
         bool, Option("--repair", help="Give each invalid id the last valid one in its codebook.")
     ] = False,
     file_format: options.AudioFormat = None,
     bits: options.Bits = "16",
     device: options.Device = "auto",
-    overwrite: options.Overwrite = False,
-    quiet: options.Quiet = False,
-    as_json: options.Json = False,
+    common: options.Common,
 ) -> None:
     """Turn tokens back into audio.
 
     \b
     audiotok decode talk.tok talk.wav
     audiotok decode generated.npy generated.wav --model mimi --axes tk
+    audiotok decode generated.npy heard/ --preset dia
     """
     from audiotok.batch.jobs import DecodeJob
+    from audiotok.batch.plan import Inputs
     from audiotok.cli.running import Run
+    from audiotok.core.arrangement import PRESETS
     from audiotok.core.catalog import chosen_model
-    from audiotok.core.formats import AUDIO_FORMATS, TOKEN_FORMATS
+    from audiotok.core.formats import AUDIO_FORMATS
 
-    model, rate = chosen_model(model), _rate(sample_rate)
-    run = Run(source, target, TOKEN_FORMATS, AUDIO_FORMATS, file_format, quiet=quiet, as_json=as_json)
+    reading, rate = arranging.job_fields(codebooks), _rate(sample_rate)
+    run = Run(source, target, Inputs.of_tokens(reading["arrangement"]), AUDIO_FORMATS, file_format, common)
     job = DecodeJob(
         format=run.format,
-        overwrite=overwrite,
-        model=model,
+        overwrite=common.overwrite,
+        model=chosen_model(model) or (arranging.preset and PRESETS[arranging.preset][0]),
         codebooks=codebooks,
         kbps=kbps,
         sample_rate=rate,
-        axes=axes,
         repair=repair,
         bits=bits,
+        **reading,
     )
-    run.conclude(run.execute(job, model, device), _summarise)
+    run.conclude(run.execute(job, device), _summarise)
 
 
 def _rate(text: str | None) -> int | Literal["model"] | None:

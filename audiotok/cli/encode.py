@@ -1,37 +1,35 @@
+from typing import Annotated, Literal
+
+from typer import Option
+
 from audiotok.cli import options
 
 
 def encode(
+    *,
     source: options.AudioIn,
     target: options.TokensOut,
-    model: options.Model = None,
-    codebooks: options.Codebooks = None,
-    kbps: options.Bitrate = None,
-    channels: options.Channels = "mix",
-    segment: options.Segment = None,
-    overlap: options.Overlap = None,
-    file_format: options.TokenFormat = None,
+    encoding: options.Encoding,
+    file_format: Annotated[
+        Literal["tok", "safetensors", "npy", "json"] | None,
+        Option("--format", help="Where OUT has no suffix. [default: tok]"),
+    ] = None,
     codes_only: options.CodesOnly = False,
     device: options.Device = "auto",
-    overwrite: options.Overwrite = False,
-    quiet: options.Quiet = False,
-    as_json: options.Json = False,
+    common: options.Common,
 ) -> None:
     """Turn audio into tokens.
 
     \b
     audiotok encode talk.mp3 talk.tok
     audiotok encode clips/ tokens/ --model mimi --codebooks 16
+    audiotok encode train.jsonl tokens/ --shard auto
     """
-    from audiotok.batch.jobs import EncodeJob, Encoding
+    from audiotok.batch.jobs import EncodeJob
+    from audiotok.batch.plan import AUDIO
     from audiotok.cli.running import Run, summarise_tokens
-    from audiotok.core.catalog import DEFAULT_MODEL, chosen_model
-    from audiotok.core.formats import AUDIO_SUFFIXES, TOKEN_FORMATS
+    from audiotok.core.formats import TOKEN_FORMATS
 
-    model = chosen_model(model) or DEFAULT_MODEL
-    run = Run(source, target, AUDIO_SUFFIXES, TOKEN_FORMATS, file_format, quiet=quiet, as_json=as_json)
-    encoding = Encoding(
-        model=model, codebooks=codebooks, kbps=kbps, channels=channels, segment=segment, overlap=overlap
-    )
-    job = EncodeJob(format=run.format, overwrite=overwrite, encoding=encoding, codes_only=codes_only)
-    run.conclude(run.execute(job, model, device), summarise_tokens)
+    run = Run(source, target, AUDIO, TOKEN_FORMATS, file_format, common)
+    job = EncodeJob(format=run.format, overwrite=common.overwrite, codes_only=codes_only, **encoding.job_fields())
+    run.conclude(run.execute(job, device), summarise_tokens)

@@ -1,23 +1,25 @@
+import math
+import os
 from typing import Annotated, Any
 
 import typer
 
 from audiotok.cli import options
-from audiotok.cli.terminal import bitrate, counted, duration, print_json, print_result, print_table
+from audiotok.cli.terminal import bitrate, counted, duration, print_json, print_result, print_table, reporting
 from audiotok.core.errors import AudiotokError, log
 
 
 def info(
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Token files, or - for a pipe.")],
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="Token files, shards, folders, or - for a pipe.")
+    ],
     as_json: options.Json = False,
 ) -> None:
-    """Check token files, and show what they hold."""
-    from audiotok.core.tokens import Tokens
-
+    """Check token files, and show what they hold. For a folder: hours, tokens, and each codebook's use."""
     reports: list[dict[str, Any]] = []
     for file in files:
         try:
-            reports.append({"file": file, **Tokens.load(file).describe()})
+            reports.append({"file": file, **_facts(file)})
         except AudiotokError as error:
             log.error("%s", error)
             reports.append({"file": file, "error": str(error)})
@@ -25,16 +27,51 @@ def info(
     if as_json:
         print_json(reports if len(files) > 1 else reports[0])
     else:
-        for report in readable:
-            if report is not readable[0]:
+        for index, table in enumerate(table for report in readable for table in _tables(report)):
+            if index:
                 print_result("")
-            print_table(_rows(report))
-    if len(readable) < len(reports):
+            print_table(table)
+    if len(readable) < len(reports) or any(report.get("failures") for report in reports):
         raise typer.Exit(1)
 
 
-def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
-    rows = [("file", facts["file"]), ("codes", f"{facts['dtype']} {facts['shape']}")]
+def _facts(file: str) -> dict[str, Any]:
+    from audiotok.core.formats import MANIFEST_SUFFIXES, SHARD_SUFFIXES, suffix_of
+    from audiotok.core.tokens import Tokens
+
+    if not os.path.isdir(file) and suffix_of(file) not in (*SHARD_SUFFIXES, *MANIFEST_SUFFIXES):
+        return Tokens.load(file).describe()
+    from audiotok.batch.census import take_census
+    from audiotok.batch.plan import TOKENS
+
+    with reporting() as progress:
+        return take_census(TOKENS.find(file)[0], progress)
+
+
+def _tables(facts: dict[str, Any]) -> list[list[tuple[str, ...]]]:
+    if "groups" not in facts:
+        return [_rows(facts)]
+    totals = [(name, f"{facts[name]:,}") for name in ("clips", "tokens")] + [("audio", duration(facts["seconds"]))]
+    bare = [("bare arrays", f"{facts['bare_arrays']:,}, which state no length or codebook sizes")]
+    tables: list[list[tuple[str, ...]]] = [[("corpus", facts["file"]), *totals, *bare * bool(facts["bare_arrays"])]]
+    for group in facts["groups"]:
+        share = f"{counted(group['clips'], 'clip')}, {duration(group['seconds'])}"
+        tables.append([("model", f"{group['model']} (vocabulary {group['vocabulary'][:8]}): {share}")])
+        rows = [
+            (
+                str(row),
+                f"{book['used']} of {book['size']}",
+                f"{book['use']:.1%}",
+                f"{book['entropy']:.2f} of {math.log2(book['size']):.2f}",
+            )
+            for row, book in enumerate(group["codebooks"])
+        ]
+        tables.append([("codebook", "codes used", "use", "entropy in bits"), *rows])
+    return tables
+
+
+def _rows(facts: dict[str, Any]) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [("file", facts["file"]), ("codes", f"{facts['dtype']} {facts['shape']}")]
     if "model" not in facts:
         return [*rows, ("model", "not recorded in a bare array; decoding needs --model")]
     source, sizes = facts["source"], " or ".join(map(str, sorted(set(facts["codebook_sizes"]))))
@@ -50,4 +87,6 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
     ]
     if segments := facts["segments"]:
         rows.append(("segments", f"{segments['length']} samples every {segments['stride']}, at the model's rate"))
+    if entry := facts["entry"]:
+        rows += [("id", entry["id"]), *((f"field {name}", str(value)) for name, value in entry["fields"].items())]
     return rows

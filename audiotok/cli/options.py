@@ -1,12 +1,19 @@
-"""Options that several commands share."""
+"""Options that several commands share, singly and in groups."""
 
-from typing import Annotated, Literal
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-AudioIn = Annotated[str, Argument(metavar="IN", help="An audio or video file, a folder of them, or - for a pipe.")]
-TokensIn = Annotated[str, Argument(metavar="IN", help="A token file, a folder of them, or - for a pipe.")]
-TokensOut = Annotated[str, Argument(metavar="OUT", help="A .tok, .safetensors or .npy file, a folder, or -.")]
+if TYPE_CHECKING:
+    from audiotok.core.arrangement import Arrangement
+
+AudioIn = Annotated[str, Argument(metavar="IN", help="An audio or video file, a folder, a manifest, or - for a pipe.")]
+TokensIn = Annotated[str, Argument(metavar="IN", help="A token file, a shard, a folder, a manifest, or - for a pipe.")]
+TokensOut = Annotated[str, Argument(metavar="OUT", help="A .tok, .safetensors, .npy or .json file, a folder, or -.")]
 AudioOut = Annotated[str, Argument(metavar="OUT", help="A .wav or .flac file, a folder, or -.")]
 
 Model = Annotated[
@@ -19,23 +26,111 @@ Codebooks = Annotated[int | None, Option("--codebooks", "-k", metavar="K", min=1
 Bitrate = Annotated[
     float | None, Option("--bitrate", metavar="KBPS", min=0, help="Use the most codebooks that fit this many kbit/s.")
 ]
-Channels = Annotated[Literal["mix", "split"], Option(help="Average the channels, or encode each by itself.")]
-Segment = Annotated[float | None, Option(metavar="S", help="Code independent segments of S seconds.")]
-Overlap = Annotated[
-    float | None, Option(metavar="S", help="Seconds over which segments cross-fade. [default: a tenth, at most 1]")
-]
-Axes = Annotated[
-    Literal["kt", "tk"] | None, Option(help="A bare array's order: codebooks by frames, or frames by codebooks.")
-]
-TokenFormat = Annotated[
-    Literal["tok", "safetensors", "npy"] | None, Option("--format", help="Where OUT has no suffix. [default: tok]")
-]
 AudioFormat = Annotated[
     Literal["wav", "flac"] | None, Option("--format", help="Where OUT has no suffix. [default: wav]")
 ]
 Bits = Annotated[Literal["16", "24", "float"], Option(help="The samples' format. float is for WAV, and never clips.")]
-CodesOnly = Annotated[bool, Option("--codes-only", help="Write a .npy although it loses scales or segment borders.")]
+CodesOnly = Annotated[
+    bool, Option("--codes-only", help="Write a bare array although it loses scales or segment borders.")
+]
 Device = Annotated[str, Option("--device", metavar="auto|cpu|cuda|mps", help="Where the model runs.")]
 Overwrite = Annotated[bool, Option("--overwrite", "-f", help="Replace existing outputs.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show only warnings and errors.")]
 Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    model: Model = None
+    codebooks: Codebooks = None
+    kbps: Bitrate = None
+    channels: Annotated[Literal["mix", "split"], Option(help="Average the channels, or encode each by itself.")] = "mix"
+    segment: Annotated[float | None, Option(metavar="S", help="Code independent segments of S seconds.")] = None
+    overlap: Annotated[
+        float | None, Option(metavar="S", help="Seconds over which segments cross-fade. [default: a tenth, at most 1]")
+    ] = None
+
+    def job_fields(self) -> dict[str, Any]:
+        from audiotok.core.catalog import DEFAULT_MODEL, chosen_model
+
+        return {**vars(self), "model": chosen_model(self.model) or DEFAULT_MODEL}
+
+
+@dataclass(frozen=True)
+class Arranging:
+    """How a language model lays out its ids."""
+
+    axes: Annotated[
+        Literal["kt", "tk", "flat"] | None,
+        Option(help="Bare ids are codebooks by frames, frames by codebooks, or one row, frame after frame."),
+    ] = None
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="The ids of csm, dia, kanitts, moss-ttsd or musicgen.")
+    ] = None
+    batch: Annotated[bool, Option("--batch", help="Their first axis holds separate clips.")] = False
+    offsets: Annotated[str | None, Option(metavar="LIST", help="Added to each codebook's ids, such as 0,1024,...")] = (
+        None
+    )
+    delays: Annotated[str | None, Option(metavar="LIST", help="Each codebook's delay in frames, such as 0,1,...")] = (
+        None
+    )
+    start_id: Annotated[int | None, Option(metavar="ID", help="Comes before the audio.")] = None
+    end_id: Annotated[int | None, Option(metavar="ID", help="Ends the audio.")] = None
+    pad_id: Annotated[int | None, Option(metavar="ID", help="Fills delays and the ends of a batch.")] = None
+    end_frame: Annotated[
+        int | None, Option(metavar="ID", help="A frame with this id in every codebook ends the audio.")
+    ] = None
+
+    def arrangement(self, codebooks: int | None) -> "Arrangement | None":
+        """None where there is no more to say than the order of two axes."""
+        from audiotok.core.arrangement import Arrangement
+
+        given = {name: value for name, value in vars(self).items() if value is not None and value is not False}
+        if self.axes != "flat" and given.keys() <= {"axes"}:
+            return None
+        base = Arrangement.preset(given.pop("preset")) if self.preset is not None else Arrangement()
+        is_flat = given.get("axes", base.axes) == "flat"
+        return replace(base, codebooks=base.codebooks or (codebooks if is_flat else None), **given)
+
+    def job_fields(self, codebooks: int | None) -> dict[str, Any]:
+        return {"axes": None if self.axes == "flat" else self.axes, "arrangement": self.arrangement(codebooks)}
+
+
+@dataclass(frozen=True)
+class Common:
+    jobs: Annotated[
+        int | None,
+        Option("--jobs", "-j", metavar="N", min=1, max=4096, help="Workers. [default: one a core, or a GPU]"),
+    ] = None
+    shard: Annotated[
+        str | None, Option(metavar="I/N|auto", help="Do the I-th of N parts, from 0. auto reads SLURM's or torchrun's.")
+    ] = None
+    ray: Annotated[str | None, Option(metavar="ADDRESS|local", help="Run on a Ray cluster.")] = None
+    overwrite: Overwrite = False
+    quiet: Quiet = False
+    as_json: Json = False
+
+
+_GROUPS = (Encoding, Arranging, Common)
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a parameter that is one of the dataclasses above stand for all of its options."""
+    parameters = inspect.signature(command).parameters.values()
+    groups = {each.name: inspect.signature(each.annotation) for each in parameters if each.annotation in _GROUPS}
+    spread = [
+        inner
+        for each in parameters
+        for inner in (groups[each.name].parameters.values() if each.name in groups else [each])
+    ]
+
+    @functools.wraps(command, assigned=("__name__", "__doc__"))
+    def ungrouped(**values: Any) -> None:
+        for each in parameters:
+            if each.name in groups:
+                values[each.name] = each.annotation(**{name: values.pop(name) for name in groups[each.name].parameters})
+        command(**values)
+
+    ungrouped.__annotations__ = {each.name: each.annotation for each in spread}
+    vars(ungrouped)["__signature__"] = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in spread])
+    return ungrouped

@@ -9,22 +9,16 @@ from audiotok.core.errors import UsageError
 
 
 def roundtrip(
+    *,
     source: options.AudioIn,
     target: Annotated[str | None, Argument(metavar="[OUT]", help="Where to keep the decoded audio.")] = None,
-    model: options.Model = None,
-    codebooks: options.Codebooks = None,
-    kbps: options.Bitrate = None,
-    channels: options.Channels = "mix",
-    segment: options.Segment = None,
-    overlap: options.Overlap = None,
+    encoding: options.Encoding,
     plot: Annotated[str | None, Option(metavar="PNG", help="Draw both spectrograms and the tokens.")] = None,
     unquantized: Annotated[bool, Option("--unquantized", help="Bypass the quantizer, to hear what it costs.")] = False,
     file_format: options.AudioFormat = None,
     bits: options.Bits = "16",
     device: options.Device = "auto",
-    overwrite: options.Overwrite = False,
-    quiet: options.Quiet = False,
-    as_json: options.Json = False,
+    common: options.Common,
 ) -> None:
     """Encode and decode, and report bitrate, speed and quality.
 
@@ -32,31 +26,30 @@ def roundtrip(
     audiotok roundtrip talk.wav heard.wav --plot talk.png
     audiotok roundtrip clips/ --codebooks 8 --json
     """
-    from audiotok.batch.jobs import Encoding
-    from audiotok.batch.plan import Item
+    from audiotok.batch.plan import AUDIO
     from audiotok.batch.roundtrip import RoundtripJob, means
     from audiotok.cli.running import Run, exit_if_failed
-    from audiotok.core.catalog import DEFAULT_MODEL, chosen_model
     from audiotok.core.files import PIPE
-    from audiotok.core.formats import AUDIO_FORMATS, AUDIO_SUFFIXES, choose_format
+    from audiotok.core.formats import AUDIO_FORMATS, choose_format
 
-    model = chosen_model(model) or DEFAULT_MODEL
-    run = Run(source, target, AUDIO_SUFFIXES, AUDIO_FORMATS, file_format, quiet=quiet, as_json=as_json)
+    run = Run(source, target, AUDIO, AUDIO_FORMATS, file_format, common)
     if plot is not None:
         if plot in ("", PIPE) or not run.plan.is_single:
             raise UsageError("--plot draws one recording into one file")
         choose_format(plot, None, ("png",))
-    encoding = Encoding(
-        model=model, codebooks=codebooks, kbps=kbps, channels=channels, segment=segment, overlap=overlap
-    )
     job = RoundtripJob(
-        format=run.format, overwrite=overwrite, encoding=encoding, bits=bits, plot=plot, unquantized=unquantized
+        format=run.format,
+        overwrite=common.overwrite,
+        bits=bits,
+        plot=plot,
+        unquantized=unquantized,
+        **encoding.job_fields(),
     )
-    results = run.execute(job, model, device, Item(source, plot))
+    results = run.execute(job, device, also_written=plot)
     scored = [result.facts for result in results if result.facts]
-    if as_json:
+    if common.as_json:
         files = [result.to_json() for result in results]
-        print_json(files[0] if run.plan.is_single else {"mean": means(results), "files": files})
+        print_json(files[0] if run.plan.is_single and files else {"mean": means(results), "files": files})
     elif scored:
         facts = scored[0] if run.plan.is_single else scored[0] | means(results)
         print_table(_rows(facts), sys.stderr if target == PIPE else None)

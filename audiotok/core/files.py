@@ -47,6 +47,21 @@ def file_digest(file: BinaryIO) -> str:
     return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
+def stamp(path: PathLike) -> tuple[int, int, int, int] | None:
+    """Changes whenever the file is written or replaced; a program cannot set the last of these back."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+
+
+def draft_of(path: PathLike) -> Path:
+    """Where an output is written first. The name is fixed, so the next run clears what a killed one left."""
+    target = Path(os.path.realpath(path))
+    return target.with_name(f".audiotok-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}.part")
+
+
 def already_exists(path: PathLike) -> AudiotokError:
     error = AudiotokError("already exists and is not this result; pass --overwrite to replace it")
     error.subject = os.fspath(path)
@@ -81,8 +96,7 @@ class Output:
     def _open_draft(self) -> Iterator[BinaryIO]:
         target = Path(os.path.realpath(self.path))
         target.parent.mkdir(parents=True, exist_ok=True)
-        # The name is fixed, so the next run clears what a killed one left.
-        draft = target.with_name(f".audiotok-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}.part")
+        draft = draft_of(target)
         draft.unlink(missing_ok=True)
         identity = None
         try:

@@ -7,10 +7,15 @@ from pathlib import Path
 from audiotok.core.errors import AudiotokError, blame, log
 
 
-def find_files(folder: Path, suffixes: Collection[str], skip: Path | None = None) -> list[str]:
-    """Sorted relative paths. Follows links, but not in a circle. Leaves out hidden names and the folder `skip`."""
+def find_files(
+    folder: Path, suffixes: Collection[str], skip: Path | None = None, otherwise: str | None = None
+) -> list[str]:
+    """Sorted relative paths. Follows links, but not in a circle. Leaves out hidden names and the folder `skip`.
+
+    Files with the suffix `otherwise` count only where there are no others.
+    """
     found: list[str] = []
-    others = 0
+    others: list[str] = []
     skipped = os.path.realpath(skip) if skip else None
     pending: list[tuple[str, tuple[str, ...]]] = [("", (os.path.realpath(folder),))]
     while pending:
@@ -26,10 +31,12 @@ def find_files(folder: Path, suffixes: Collection[str], skip: Path | None = None
                 elif os.path.splitext(entry.name)[1][1:].lower() in suffixes:
                     found.append(relative + entry.name)
                 else:
-                    others += 1
+                    others.append(relative + entry.name)
+    total = len(found) + len(others)
+    found = found or [name for name in others if name.lower().endswith(f".{otherwise}")]
     if not found:
         with blame(folder):
             raise AudiotokError(f"holds no file whose name ends in .{', .'.join(suffixes)}")
-    if others:
-        log.info("%s: leaving out %d of its files, which have other suffixes", folder, others)
+    if total > len(found):
+        log.info("%s: leaving out %d of its files, which have other suffixes", folder, total - len(found))
     return sorted(found)

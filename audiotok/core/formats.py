@@ -7,7 +7,10 @@ from audiotok.core.errors import UsageError, blame
 from audiotok.core.files import PathLike
 
 # The first of each is the default.
-TOKEN_FORMATS = ("tok", "safetensors", "npy")
+TOKEN_FORMATS = ("tok", "safetensors", "npy", "json")
+BARE_FORMATS = ("npy", "json")
+MANIFEST_SUFFIXES = ("txt", "lst", "list", "scp", "jsonl", "ndjson", "csv", "tsv")
+SHARD_SUFFIXES = ("parquet", "tar")
 AUDIO_FORMATS = ("wav", "flac")
 
 # Only for picking files out of a folder: a file given by name is recognised by its content.

@@ -5,6 +5,7 @@ A layout is a tuple of codebooks, each a tuple of levels. A codebook's first dig
 
 import math
 import re
+from functools import lru_cache
 from itertools import chain, groupby
 
 import numpy as np
@@ -22,6 +23,7 @@ _LEVELS = re.compile(r"([0-9]{1,19})(?:\^([0-9]{1,9}))?")
 _TILE_FRAMES = 1 << 15  # a few rows of this length stay in cache
 
 
+@lru_cache(maxsize=64)
 def parse_layout(text: str) -> Layout:
     """Read `8x4,4,4,4,4`, `8x4^5` or `8,7/6,6`."""
 
@@ -48,6 +50,7 @@ def parse_layout(text: str) -> Layout:
     return tuple(layout)
 
 
+@lru_cache(maxsize=64)
 def format_layout(layout: Layout) -> str:
     parts = []
     for levels, run in groupby(layout):

@@ -13,6 +13,23 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
+class Span:
+    """A stretch of a recording, in seconds. Without a duration it runs to the end."""
+
+    start: float
+    duration: float | None
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a manifest said of a clip."""
+
+    id: str
+    span: Span | None
+    fields: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Source:
     sample_rate: int
     channels: int
@@ -39,6 +56,7 @@ class Header:
     fsq: str | None = None
     segments: Segments | None = None
     segment_frames: tuple[tuple[int, int], ...] | None = None  # runs of (segments, frames in each)
+    entry: Entry | None = None
 
     def __post_init__(self) -> None:
         if self.fsq and fsq.sizes(fsq.parse_layout(self.fsq)) != self.codebook_sizes:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -28,16 +29,24 @@ class Location:
     entry: NamedModel | None = None
 
 
-def locate(model: str) -> Location:
+def local_files(model: str) -> list[Path]:
+    """Those that the model has on this machine now. Nothing is downloaded."""
+    with suppress(AudiotokError, OSError):
+        location = locate(model, download=False)
+        return [location.weights, *filter(None, [location.config])]
+    return []
+
+
+def locate(model: str, *, download: bool = True) -> Location:
     if entry := named_model(model):
-        folder = _hub_folder(entry.repository, entry.revision) if entry.repository else _BUNDLED / entry.name
+        folder = _hub_folder(entry.repository, entry.revision, download) if entry.repository else _BUNDLED / entry.name
         pinned = entry.revision or not entry.repository
         return _at(folder, entry.name if pinned else f"{entry.repository}@{folder.name}", entry)
     path = Path(os.path.abspath(os.path.expanduser(model)))
     if path.exists():
         return _at(path, str(path))
     if match := _HUB_ID.fullmatch(model):
-        folder = _hub_folder(match[1], match[2])
+        folder = _hub_folder(match[1], match[2], download)
         return _at(folder, f"{match[1]}@{folder.name}")
     raise AudiotokError(f"no such model; --model takes a hub id, a checkpoint's path, or one of {', '.join(CATALOG)}")
 
@@ -73,8 +82,12 @@ def cached_folder(repository: str, revision: str | None) -> Path | None:
     return folder if folder.is_dir() and _pick(os.listdir(folder), _WEIGHT_FILES) else None
 
 
-def _hub_folder(repository: str, revision: str | None) -> Path:
-    return cached_folder(repository, revision) or _download(repository, revision)
+def _hub_folder(repository: str, revision: str | None, download: bool) -> Path:
+    if folder := cached_folder(repository, revision):
+        return folder
+    if not download:
+        raise AudiotokError("has not been downloaded")
+    return _download(repository, revision)
 
 
 def _download(repository: str, revision: str | None) -> Path:

@@ -52,7 +52,7 @@ def segment_frames(spec: CodecSpec, source: Source, segments: Segments | None, a
 
 
 @dataclass(frozen=True)
-class Arrangement:
+class Assembly:
     """How a recording's frames become its samples."""
 
     source: Source
@@ -61,7 +61,7 @@ class Arrangement:
     scales: Array | None  # [lanes, pieces]
 
 
-def arrangement(tokens: Tokens, spec: CodecSpec, lanes: int, total: int) -> Arrangement:
+def assembly(tokens: Tokens, spec: CodecSpec, lanes: int, total: int) -> Assembly:
     """For `total` frames. A bare array is taken as whole frames, in the model's own segments."""
     if header := tokens.header:
         source, segments = header.source, header.segments
@@ -79,6 +79,4 @@ def arrangement(tokens: Tokens, spec: CodecSpec, lanes: int, total: int) -> Arra
     scales = tokens.scales
     if scales is not None and (scales.size != lanes * len(frames) or not np.isfinite(scales).all()):
         raise AudiotokError(f"needs {lanes * len(frames)} finite scales, one for each segment; it has {scales.size}")
-    return Arrangement(
-        source, segments, frames, None if scales is None else scales.reshape(lanes, -1).astype(np.float32)
-    )
+    return Assembly(source, segments, frames, None if scales is None else scales.reshape(lanes, -1).astype(np.float32))

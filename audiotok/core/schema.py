@@ -30,6 +30,8 @@ def _hints(kind: Any) -> dict[str, Any]:
 
 
 def _convert(kind: Any, raw: Any, where: str, ignore_unknown: bool) -> Any:
+    if kind is int and type(raw) is int and 1 <= raw <= 2**63:  # most of a token file's header
+        return raw
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (types.UnionType, Union):  # always `X | None`
         return None if raw is None else _convert(arguments[0], raw, where, ignore_unknown)

@@ -1,10 +1,11 @@
-"""The bytes of token files: safetensors with our header, and bare .npy."""
+"""The bytes of token files: safetensors with our header, and bare ids as .npy, safetensors or JSON."""
 
 import hashlib
 import io
 import json
 import math
 import re
+from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,57 +18,114 @@ from audiotok.core.errors import AudiotokError
 from audiotok.core.header import FORMAT_VERSION, Header
 
 METADATA_KEY = "audiotok"
+# What other programs call their ids, in a safetensors file or a JSON object.
+ID_NAMES = ("codes", "audio_codes", "tokens", "ids", "input_ids", "sequences")
+
 _NPY_MAGIC = b"\x93NUMPY"
+_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{][^\0]*")
 _DAMAGED = "is cut short or damaged; copy or encode it again"
 
-Tensors = dict[str, Array]
+
+@dataclass(frozen=True)
+class Stored:
+    """A file's content, of any shape. `ids` from JSON are still lists, since a batch of them may be ragged."""
+
+    ids: Any
+    header: Header | None = None
+    scales: Array | None = None
+
+    @property
+    def array(self) -> Array:
+        try:
+            return np.asarray(self.ids)
+        except ValueError as error:
+            raise AudiotokError("its lists have unequal lengths; if they are separate clips, pass --batch") from error
+
+    @property
+    def tensors(self) -> dict[str, Array]:
+        tensors = {"codes": self.array} if self.scales is None else {"codes": self.array, "scales": self.scales}
+        return {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+
+    def metadata(self) -> dict[str, Any]:
+        """The header, with a checksum over it and the tensors."""
+        fields = self.header.to_json() if self.header else {"format": FORMAT_VERSION}
+        return {**fields, "checksum": _checksum(fields, self.tensors)}
+
+    def to_bytes(self, file_format: str) -> bytes:
+        if file_format == "json":
+            return json.dumps(self.array.tolist(), separators=(",", ":")).encode() + b"\n"
+        if file_format == "npy":
+            buffer = io.BytesIO()
+            np.save(buffer, self.tensors["codes"], allow_pickle=False)
+            return buffer.getvalue()
+        # One key, because safetensors writes several in random order.
+        text = json.dumps(self.metadata(), sort_keys=True)
+        if len(text) > limits.MAX_HEADER_BYTES // 3:  # escaping can double it
+            raise AudiotokError(f"its fields are larger than the limit, {limits.MAX_HEADER_BYTES // 3 >> 10} KiB")
+        return safetensors.numpy.save(self.tensors, metadata={METADATA_KEY: text})
 
 
-def dump_npy(codes: Array) -> bytes:
-    buffer = io.BytesIO()
-    np.save(buffer, np.ascontiguousarray(codes), allow_pickle=False)
-    return buffer.getvalue()
+def verified(tensors: dict[str, Array], metadata: dict[str, Any]) -> Stored:
+    version, fields = metadata.get("format"), {name: value for name, value in metadata.items() if name != "checksum"}
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise AudiotokError(f"has format version {version}, and this audiotok reads {FORMAT_VERSION}; upgrade audiotok")
+    if metadata.get("checksum") != _checksum(fields, tensors) or "codes" not in tensors:
+        raise AudiotokError(f"fails its checksum, so it {_DAMAGED}")
+    return Stored(tensors["codes"], Header.from_json(fields) if "model" in fields else None, tensors.get("scales"))
 
 
-def dump_safetensors(tensors: Tensors, header: Header | None) -> bytes:
-    tensors = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
-    fields = header.to_json() if header else {"format": FORMAT_VERSION}
-    # One key, because safetensors writes several in random order.
-    text = json.dumps({**fields, "checksum": _checksum(fields, tensors)}, sort_keys=True)
-    return safetensors.numpy.save(tensors, metadata={METADATA_KEY: text})
-
-
-def load(file: BinaryIO, *, needs_metadata: bool) -> tuple[Tensors, Header | None]:
-    """Read either format, told apart by content."""
+def load(file: BinaryIO, *, needs_metadata: bool) -> Stored:
+    """Read any of the formats, told apart by content."""
     start = file.read(9)
-    is_npy = start.startswith(_NPY_MAGIC)
     header_size = int.from_bytes(start[:8], "little")
-    if not is_npy and (start[8:] != b"{" or header_size > limits.MAX_HEADER_BYTES):
-        raise AudiotokError("is not a token file; expected .tok, .safetensors or .npy (a pickle is never read)")
-    data = bytearray(start)
-    while chunk := file.read(1 << 22):
+    is_safetensors = start[8:] == b"{" and header_size <= limits.MAX_HEADER_BYTES
+    is_json = not needs_metadata and _JSON_START.fullmatch(start)
+    if not (is_safetensors or is_json or start.startswith(_NPY_MAGIC)):
+        raise AudiotokError(
+            "is not a token file; expected .tok, .safetensors, .npy or UTF-8 JSON (a pickle is never read)"
+        )
+    data, limit = bytearray(start), limits.MAX_JSON_BYTES if is_json else limits.MAX_TOKEN_FILE_BYTES
+    while chunk := file.read(max(len(data), 1 << 16)):
         data += chunk
-        if len(data) > limits.MAX_TOKEN_FILE_BYTES:
-            raise AudiotokError(f"is larger than the limit for a token file, {limits.MAX_TOKEN_FILE_BYTES >> 30} GiB")
-    if is_npy:
-        return {"codes": _load_npy(data)}, None
+        if len(data) > limit:
+            raise AudiotokError(f"is larger than the limit for such a file, {limit >> 20} MiB")
+    if is_safetensors:
+        return _load_safetensors(bytes(data), header_size, needs_metadata)
+    return Stored(load_json(data) if is_json else load_npy(data))
+
+
+def _load_safetensors(data: bytes, header_size: int, needs_metadata: bool) -> Stored:
     try:
-        tensors = safetensors.numpy.load(bytes(data))
+        tensors = safetensors.numpy.load(data)
         metadata = json.loads(data[8 : 8 + header_size]).get("__metadata__") or {}
         fields = dict(json.loads(metadata[METADATA_KEY])) if METADATA_KEY in metadata else None
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise AudiotokError(_DAMAGED) from error
-    if fields and re.search(rb"[\t\n\r]", data[8 : 8 + header_size]):  # the checksum does not cover the padding
+    if fields is None:
+        if needs_metadata or any('"checksum"' in text for text in metadata.values()):
+            raise AudiotokError(f"has no audiotok header, so it {_DAMAGED}")
+        return Stored(_named_ids(tensors), None, tensors.get("scales"))
+    if re.search(rb"[\t\n\r]", data[8 : 8 + header_size]):  # the checksum does not cover the padding
         raise AudiotokError(_DAMAGED)
-    if fields is None and (needs_metadata or any('"checksum"' in text for text in metadata.values())):
-        raise AudiotokError(f"has no audiotok header, so it {_DAMAGED}")
-    header = None if fields is None else _verified_header(fields, tensors)
-    if "codes" not in tensors:
-        raise AudiotokError("has no tensor named 'codes'")
-    return tensors, header
+    return verified(tensors, fields)
 
 
-def _load_npy(data: bytearray) -> Array:
+def load_json(text: str | bytearray) -> Any:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise AudiotokError(f"is not valid JSON: {error}") from error
+    return _named_ids(value) if isinstance(value, dict) else value
+
+
+def _named_ids(entries: dict[str, Any]) -> Any:
+    names = list(entries) if len(entries) == 1 else [name for name in ID_NAMES if name in entries]
+    if not names:
+        raise AudiotokError(f"has no entry named {', '.join(ID_NAMES)}; name the ids one of these")
+    return entries[names[0]]
+
+
+def load_npy(data: bytes | bytearray) -> Array:
     # np.load would allocate whatever size the header claims.
     file = io.BytesIO(data[: limits.MAX_HEADER_BYTES])
     try:
@@ -83,18 +141,9 @@ def _load_npy(data: bytearray) -> Array:
     return np.frombuffer(data, dtype, offset=file.tell()).reshape(shape, order="F" if fortran_order else "C")
 
 
-def _verified_header(fields: dict[str, Any], tensors: Tensors) -> Header | None:
-    version = fields.get("format")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise AudiotokError(f"has format version {version}, and this audiotok reads {FORMAT_VERSION}; upgrade audiotok")
-    if fields.pop("checksum", None) != _checksum(fields, tensors):
-        raise AudiotokError(f"fails its checksum, so it {_DAMAGED}")
-    return Header.from_json(fields) if "model" in fields else None
-
-
-def _checksum(fields: dict[str, Any], tensors: Tensors) -> str:
+def _checksum(fields: dict[str, Any], tensors: dict[str, Array]) -> str:
     shapes = {name: [tensor.dtype.name, *tensor.shape] for name, tensor in tensors.items()}
     digest = hashlib.sha256(json.dumps([fields, shapes], sort_keys=True).encode())
     for name in sorted(tensors):
-        digest.update(tensors[name].data)
+        digest.update(np.ascontiguousarray(tensors[name]).data)
     return digest.hexdigest()

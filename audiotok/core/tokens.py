@@ -1,5 +1,6 @@
 """Codes together with what is needed to decode them."""
 
+import os
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,9 +9,10 @@ from audiotok.core.audio import to_numpy
 from audiotok.core.blocks import Array
 from audiotok.core.codes import check_shape, orient, validated
 from audiotok.core.errors import AudiotokError, UsageError, blame
-from audiotok.core.files import Output, PathLike, open_input, output_name
-from audiotok.core.formats import TOKEN_FORMATS, choose_format, suffix_of
+from audiotok.core.files import Output, PathLike, input_name, open_input, output_name
+from audiotok.core.formats import BARE_FORMATS, TOKEN_FORMATS, choose_format
 from audiotok.core.header import Header
+from audiotok.core.token_formats import Stored
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +34,12 @@ class Tokens:
 
     @classmethod
     def load(cls, path: PathLike) -> "Tokens":
-        with open_input(path) as file:
-            tensors, header = token_formats.load(file, needs_metadata=suffix_of(path) == "tok")
-            return cls(tensors["codes"], header, tensors.get("scales"))
+        with blame(input_name(path)):
+            return cls.of(load_stored(path))
+
+    @classmethod
+    def of(cls, stored: Stored) -> "Tokens":
+        return cls(stored.array, stored.header, stored.scales)
 
     def save(
         self, path: PathLike, *, format: str | None = None, overwrite: bool = False, codes_only: bool = False
@@ -45,12 +50,18 @@ class Tokens:
         Output(path, overwrite=overwrite).write(data)
 
     def to_bytes(self, format: str = "tok", *, codes_only: bool = False) -> bytes:
+        if format in BARE_FORMATS:
+            check_bare(self.needs_header, codes_only)
+        return self.stored().to_bytes(format)
+
+    def stored(self) -> Stored:
         codes = validated(self.codes, self.header.codebook_sizes) if self.header else self.codes
-        if format == "npy":
-            check_bare(self.scales is not None or bool(self.header and self.header.segments), codes_only)
-            return token_formats.dump_npy(codes)
-        scales = {} if self.scales is None else {"scales": self.scales}
-        return token_formats.dump_safetensors({"codes": codes, **scales}, self.header)
+        return Stored(codes, self.header, self.scales)
+
+    @property
+    def needs_header(self) -> bool:
+        """Whether the codes alone would decode to something else."""
+        return self.scales is not None or bool(self.header and self.header.segments)
 
     def regroup(self, to: str, *, source: str | None = None, axes: str | None = None) -> "Tokens":
         """The same FSQ digits in the layout `to`. A bare array needs its present layout as `source`."""
@@ -92,8 +103,13 @@ class Tokens:
         return facts
 
 
+def load_stored(path: PathLike) -> Stored:
+    with open_input(path) as file:
+        return token_formats.load(file, needs_metadata=os.fspath(path).lower().endswith(".tok"))
+
+
 def check_bare(has_extras: bool, codes_only: bool) -> None:
     if has_extras and not codes_only:
         raise UsageError(
-            "a .npy would lose the scales or segment borders that decoding needs; write a .tok, or pass --codes-only"
+            "a bare array would lose scales or segment borders that decoding needs; write a .tok, or pass --codes-only"
         )

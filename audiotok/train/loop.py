@@ -1,7 +1,7 @@
 """A whole training run: budget, schedule, logging, validation and checkpoints."""
 
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from audiotok.checkpoints.saving import save_checkpoint
 from audiotok.core.errors import AudiotokError, UsageError, log
 from audiotok.core.folders import find_files
 from audiotok.core.formats import AUDIO_SUFFIXES
+from audiotok.core.locate import local_files
 from audiotok.core.progress import Progress
 from audiotok.runner import choose_device
 from audiotok.train.batches import Batches
@@ -59,9 +60,14 @@ def train(
     progress = progress or Progress()
     files = find_files(data, AUDIO_SUFFIXES)
     trainer, origin = _trainer(config, init, choose_device(device))
+    if init and any(out.resolve() == file.parent.resolve() for file in local_files(init)):
+        raise AudiotokError(f"{out}: holds the model that --init names, and an input is never replaced")
     folder, spec = RunFolder(out), trainer.codec.spec
     recipe = {"config": asdict(config), "starting model": origin, "set of audio files": fingerprint(data, files)}
     position, state = folder.resume(recipe, overwrite=overwrite)
+    if budget.spent(position) >= 1 and position.scores:
+        log.info("this run is finished; a larger budget goes on with it")
+        return position.scores
     if state:
         trainer.restore(state)
         log.info("resuming after step %d", position.step)
@@ -73,8 +79,11 @@ def train(
     log.info("training %.1f M parameters on %.2f hours of audio, in %s", size / 1e6, hours, precision)
 
     def save() -> float:
-        folder.save_state(recipe, position, trainer.state())
+        # The state marks the folder as this run's, so it comes first; but it is last to call the run finished.
+        folder.save_state(recipe, replace(position, scores=None), trainer.state())
         save_checkpoint(out, trainer.settings, trainer.tensors, getattr(torch, config.saved_precision))
+        if position.scores:
+            folder.save_state(recipe, position, trainer.state())
         return time.monotonic()
 
     def validate() -> dict[str, float | None]:
@@ -86,6 +95,7 @@ def train(
 
     progress.start("training", 100, "%")
     progress.advance(100 * budget.spent(position), "%")
+    position.scores = None
     saved_at, recent, bad_steps = save(), [], 0
     while (spent := budget.spent(position)) < 1:
         started = time.monotonic()
@@ -109,10 +119,10 @@ def train(
             validate()
         if time.monotonic() - saved_at >= config.save_every_seconds:
             saved_at = save()
+    position.scores = validate()
     save()
-    scores = validate()
     folder.drop_cache()
-    return scores
+    return position.scores
 
 
 def _trainer(config: TrainConfig, init: str | None, device: torch.device) -> tuple[Trainer, str | None]:

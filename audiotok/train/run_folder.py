@@ -8,7 +8,6 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
-import torch
 from torch import Tensor
 
 from audiotok.checkpoints.saving import CONFIG_FILE, WEIGHTS_FILE
@@ -21,6 +20,7 @@ class Position:
     step: int = 0
     seconds: float = 0.0  # spent on steps, over all resumptions
     log_bytes: int = 0
+    scores: dict[str, float | None] | None = None  # once the budget is spent
 
 
 class RunFolder:
@@ -56,7 +56,7 @@ class RunFolder:
             )
         return Position(**saved["position"]), safetensors.torch.load_file(self._state)
 
-    def save_state(self, recipe: dict[str, Any], position: Position, tensors: dict[str, torch.Tensor]) -> None:
+    def save_state(self, recipe: dict[str, Any], position: Position, tensors: dict[str, Tensor]) -> None:
         stored = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
         run = json.dumps({"recipe": recipe, "position": asdict(position)})
         Output(self._state, overwrite=True).write(safetensors.torch.save(stored, {"run": run}))

@@ -31,10 +31,10 @@ def test_tokens_and_audio_equal_transformers(tokenizer, speech):
     assert 10 * np.log10(np.square(expected).sum() / np.square(tokenizer.decode(tokens) - expected).sum()) >= 80
 
 
-def test_the_thread_count_changes_no_bit(tokenizer, speech, set_threads):
+def test_the_thread_count_changes_no_bit(tokenizer, speech):
     waveform, results = recording(speech, 24000, 13.7), []
     for threads in (1, 2, 3, 8):
-        set_threads(threads)
+        torch.set_num_threads(threads)
         latents = Tokenizer.load("mimi", "cpu").embed(waveform, 24000)
         results.append((latents.tobytes(), tokenizer.quantize(latents, codebooks=32).tobytes()))
     assert len(set(results)) == 1

@@ -1,0 +1,61 @@
+"""Trying one item, so that its failure and its warnings become part of its result."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+
+from audiotok.batch.item import Item, Result
+from audiotok.batch.jobs import Job
+from audiotok.batch.models import ModelError, Models
+from audiotok.core.errors import AudiotokError, UsageError, blame, log
+from audiotok.core.progress import Progress
+
+_caught: ContextVar[list[logging.LogRecord] | None] = ContextVar("caught", default=None)
+
+
+def _catch(record: logging.LogRecord) -> bool:
+    caught = _caught.get()
+    if caught is None or record.levelno < logging.WARNING:
+        return True
+    caught.append(record)
+    return False
+
+
+@contextmanager
+def _catching_warnings() -> Iterator[list[logging.LogRecord]]:
+    log.addFilter(_catch)
+    caught: list[logging.LogRecord] = []
+    token = _caught.set(caught)
+    try:
+        yield caught
+    finally:
+        _caught.reset(token)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A bad item costs only itself. Wrong options and a model that does not load end the run."""
+
+    job: Job
+    only_judge: bool = False
+
+    def __call__(self, item: Item, models: Models, progress: Progress) -> Result | None:
+        if item.problem:
+            return Result(item, "failed", error=item.problem)
+        with _catching_warnings() as caught:
+            try:
+                with blame(item.name):
+                    result = self.job.judge(item, models) if self.only_judge else self.job.run(item, models, progress)
+            except (UsageError, ModelError):
+                raise
+            except AudiotokError as error:
+                return Result(item, "failed", error=str(error))
+        if not result or not caught:
+            return result
+        notes = tuple(record.getMessage() for record in caught if hasattr(record, "once"))
+        own = (record.getMessage() for record in caught if not hasattr(record, "once"))
+        named = (item.source, item.name, item.target or item.name)
+        warnings = dict.fromkeys(text if text.startswith(named) else f"{item.name}: {text}" for text in own)
+        return replace(result, warnings=tuple(warnings), notes=notes)

@@ -1,0 +1,158 @@
+"""Many token files into few: shards for training, and FunCodec's codecs.txt."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from audiotok.batch import shards
+from audiotok.batch.item import Item, Result
+from audiotok.batch.plan import check_ids, check_inputs_are_safe
+from audiotok.batch.sources import item_tokens
+from audiotok.core.errors import AudiotokError, UsageError, blame, log
+from audiotok.core.files import Output, already_exists
+from audiotok.core.progress import Progress
+from audiotok.core.tokens import Tokens
+
+_SHARD_BYTES = 1 << 29
+_WRITERS = {"parquet": ("parquet", shards.write_parquet), "webdataset": ("tar", shards.write_tar)}
+
+
+def readable(
+    items: Iterable[Item], read: Callable[[Item], Tokens], failures: list[Result]
+) -> Iterator[tuple[Item, Tokens]]:
+    """Each item that can be read. The others are told of, and appended to `failures`."""
+    for item in items:
+        try:
+            if item.problem:
+                raise AudiotokError(item.problem)
+            with blame(item.name):
+                tokens = read(item)
+        except UsageError:
+            raise
+        except AudiotokError as error:
+            log.error("%s", error)
+            failures.append(Result(item, "failed", error=str(error)))
+        else:
+            yield item, tokens
+
+
+def stored_tokens(item: Item) -> Tokens:
+    return Tokens.of(item_tokens(item))
+
+
+def _packable(item: Item) -> Tokens:
+    tokens = stored_tokens(item)
+    if not tokens.header:
+        raise AudiotokError("is a bare array, which does not say what model made it; pack .tok files")
+    if re.search(
+        "[\ud800-\udfff]",
+        json.dumps([item.id, tokens.header.model, shards.manifest_fields(tokens)], ensure_ascii=False),
+    ):
+        raise AudiotokError("has a name or a field that is not Unicode text; rename it")
+    return tokens
+
+
+def token_space(tokens: Tokens) -> str:
+    """Equal for tokens that a language model can be trained on together."""
+    header, split = tokens.header, ", split channels" if tokens.codes.ndim == 3 else ""
+    if not header:
+        return f"bare arrays of {tokens.codes.shape[-2]} codebooks{split}"
+    return f"vocabulary {header.vocabulary}, {header.fsq or f'{len(header.codebook_sizes)} codebooks'}{split}"
+
+
+@dataclass
+class Packed:
+    shards: list[str] = field(default_factory=list)
+    clips: int = 0
+    seconds: float = 0.0
+    failures: list[Result] = field(default_factory=list)
+
+
+def pack(items: list[Item], folder: str, kind: str, shard_clips: int, overwrite: bool, progress: Progress) -> Packed:
+    """Reads every file twice: first to refuse a mixture, and to find the fields, before anything is written."""
+    check_ids(items)
+    packed, (suffix, write) = Packed(), _WRITERS[kind]
+    groups: list[list[Item]] = []
+    kinds: shards.FieldKinds = defaultdict(set)
+    first, size = None, 0
+    progress.start("checking", len(items), "files")
+    for item, tokens in readable(items, _packable, packed.failures):
+        assert tokens.header
+        described = token_space(tokens), f"{item.name} ({tokens.header.model})"
+        if described[0] != (first := first or described)[0]:
+            raise AudiotokError(f"{first[1]} has {first[0]}, but {described[1]} has {described[0]}; pack them apart")
+        for name, value in shards.manifest_fields(tokens).items():
+            kinds[name] |= _kind(value)
+        if not groups or len(groups[-1]) >= shard_clips or size >= _SHARD_BYTES:
+            groups, size = [*groups, []], 0
+        groups[-1].append(item)
+        size, packed.clips, packed.seconds = (
+            size + tokens.codes.nbytes,
+            packed.clips + 1,
+            packed.seconds + tokens.header.source.seconds,
+        )
+        progress.advance(1, "files")
+    packed.shards = [os.path.join(folder, f"shard-{index:05d}.{suffix}") for index in range(len(groups))]
+    with blame(folder):
+        present = (
+            [os.path.join(folder, name) for name in os.listdir(folder)] if os.path.exists(folder) and groups else []
+        )
+    # A reader takes every shard in the folder, so one left from a larger corpus would repeat its clips.
+    stale = sorted(
+        {path for path in present if re.fullmatch(rf"shard-[0-9]{{5,}}\.{suffix}", os.path.basename(path))}
+        - set(packed.shards)
+    )
+    check_inputs_are_safe((item.source for item in items), packed.shards + stale)
+    if stale and not overwrite:
+        raise already_exists(stale[0])
+    progress.start("packing", packed.clips, "files")
+    for path, group in zip(packed.shards, groups, strict=True):
+        with Output(path, overwrite=overwrite).open() as file:
+            write(file, ((item.id, _packable(item)) for item in group), dict(sorted(kinds.items())))
+        progress.advance(len(group), "files")
+    for path in stale:
+        with blame(path):
+            os.unlink(path)
+    return packed
+
+
+def _kind(value: Any) -> set[type]:
+    if value is None:
+        return set()
+    return {object} if type(value) is int and abs(value) >= 2**53 else {type(value)}
+
+
+def write_codecs(items: list[Item], read: Callable[[Item], Tokens], output: Output) -> tuple[int, list[Result]]:
+    """One line a clip: its id, and [segment][codebook][frame]. Returns the number of lines, and the failures."""
+
+    def as_line_allows(item: Item) -> Tokens:
+        tokens = read(item)
+        if tokens.codes.ndim != 2 or re.search("[\\s\ud800-\udfff]", item.id):
+            raise AudiotokError("codecs.txt cannot hold split channels, or an id with spaces")
+        return tokens
+
+    check_ids(items)
+    check_inputs_are_safe((item.source for item in items), [os.fspath(output.path)])
+    failures: list[Result] = []
+    lines = scaled = 0
+    with output.open() as file:
+        for item, tokens in readable(items, as_line_allows, failures):
+            runs = tokens.header and tokens.header.segment_frames
+            borders = list(
+                accumulate(frames for count, frames in runs or () for _ in range(min(count, tokens.codes.size)))
+            )
+            segments = [segment.tolist() for segment in np.split(tokens.codes, borders[:-1], axis=1)]
+            file.write(f"{item.id} {json.dumps(segments)}\n".encode())
+            lines, scaled = lines + 1, scaled + (tokens.scales is not None)
+        if not lines:
+            raise AudiotokError("was not written, since no clip could be read")
+    if scaled:
+        log.warning("codecs.txt has no place for scales, so the level of %d clips is not kept", scaled)
+    return lines, failures

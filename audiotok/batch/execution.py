@@ -1,0 +1,149 @@
+"""Running a job over a plan: pass over what is finished, then spread the rest over workers."""
+
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+from audiotok.batch.attempt import Attempt
+from audiotok.batch.item import Item, Result
+from audiotok.batch.jobs import Job
+from audiotok.batch.journal import Journal
+from audiotok.batch.local import LocalPool
+from audiotok.batch.models import Models
+from audiotok.batch.plan import Plan
+from audiotok.batch.scheduler import Pool, schedule
+from audiotok.core import cores
+from audiotok.core.files import stamp
+from audiotok.core.progress import Progress
+
+_BATCH_ITEMS, _BATCH_BYTES = 16, 1 << 22
+_JUDGED_BATCH_ITEMS = 500
+_CAN_FORK = sys.platform == "linux"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spread:
+    """Where the work runs."""
+
+    device: str = "cpu"
+    jobs: int | None = None
+    ray: str | None = None
+    shard: tuple[int, int] = (0, 1)
+    from_launcher: bool = False  # the process is one of several ranks, which share their machine
+
+    @property
+    def cores(self) -> int:
+        return max(1, cores.usable_cores() // (cores.local_ranks() if self.from_launcher else 1))
+
+
+def execute(job: Job, plan: Plan, spread: Spread, progress: Progress) -> Generator[Result]:
+    if not plan.is_single:
+        yield from _Corpus(job, plan, spread, progress).results()
+        return
+    models = Models(spread.device)
+    for item in plan.items:
+        # With --overwrite one named file is always made again. In a corpus that would defeat resuming.
+        exists = item.target and os.path.isfile(item.target) and not job.overwrite
+        judged = Attempt(job, only_judge=True)(item, models, progress) if exists else None
+        yield from filter(None, [judged or Attempt(job)(item, models, progress)])
+
+
+class _Corpus:
+    def __init__(self, job: Job, plan: Plan, spread: Spread, progress: Progress) -> None:
+        self._job, self._plan, self._spread, self._progress = job, plan, spread, progress
+        # The parent stays on one thread: a process that has started torch's thread pool cannot safely fork.
+        self._models = Models("cpu", threads=1)
+        self._stamps = {source: stamp(source) for source in dict.fromkeys(item.source for item in plan.items)}
+
+    def results(self) -> Iterator[Result]:
+        with ExitStack() as stack:
+            journal = None
+            if self._plan.folder and self._job.resumes:
+                journal = stack.enter_context(closing(Journal(self._job, self._plan.folder, self._spread.shard)))
+            fresh, existing = [], []
+            for item in self._plan.items:
+                if item.problem:
+                    yield Result(item, "failed", error=item.problem)
+                elif not item.target or not os.path.exists(item.target):
+                    fresh.append(item)
+                elif journal and (recalled := journal.recall(item, self._stamps[item.source])):
+                    yield recalled
+                else:
+                    existing.append(item)
+            if journal:
+                journal.forget_the_rest()
+            for result in stack.enter_context(closing(self._judged_then_worked(existing, fresh))):
+                if journal and not result.error:
+                    journal.record(result, self._stamps[result.item.source])
+                yield result
+
+    def _judged_then_worked(self, existing: list[Item], fresh: list[Item]) -> Generator[Result]:
+        if existing:
+            self._progress.start("checking earlier results", len(existing), "files")
+            if model := self._job.given_model:
+                self._models.identity(model)  # once, not in every worker
+            batches = [existing[at : at + _JUDGED_BATCH_ITEMS] for at in range(0, len(existing), _JUDGED_BATCH_ITEMS)]
+            size = min(len(batches), self._spread.jobs or self._spread.cores)
+            pool = LocalPool(Attempt(self._job, only_judge=True), self._models, size, 1, fork=_CAN_FORK)
+            with closing(schedule(pool, batches)) as judged:
+                for item, result in judged:
+                    self._progress.advance(1, "files")
+                    if result:
+                        yield result
+                    else:
+                        fresh.append(item)
+        if fresh:
+            yield from self._worked(fresh)
+
+    def _worked(self, items: list[Item]) -> Iterator[Result]:
+        clips = Counter(item.source for item in items)
+        sizes = {source: 1 + (self._stamps[source] or (0,))[0] / count for source, count in clips.items()}
+        # The largest first, so that no worker is left alone with one at the end. A recording's clips stay together.
+        items.sort(key=lambda item: (-sizes[item.source], item.source))
+        pool = self._pool(items)
+        self._progress.start("all files", sum(sizes[item.source] for item in items), "files")
+        started, seconds = time.monotonic(), 0.0
+        with closing(schedule(pool, _batched(items, sizes, pool.size))) as outcomes:
+            for done, (item, result) in enumerate(outcomes, 1):
+                assert result
+                seconds += result.facts.get("seconds", 0)
+                speed = seconds / max(1e-3, time.monotonic() - started)
+                note = f"{done}/{len(items)}" + f", {seconds / 3600:.2f} h, {speed:.0f}x real time" * bool(seconds)
+                self._progress.advance(sizes[item.source], "files", note)
+                yield result
+
+    def _pool(self, items: list[Item]) -> Pool:
+        attempt, spread, device = Attempt(self._job), self._spread, "cpu"
+        if spread.ray:
+            from audiotok.batch.cluster import RayPool
+
+            return RayPool(attempt, spread.ray, spread.device, min(len(items), spread.jobs or len(items)))
+        if self._job.uses_model:
+            from audiotok.runner import choose_device
+
+            device = str(choose_device(spread.device, cores.local_rank() if spread.from_launcher else None))
+        size = min(len(items), spread.jobs or (spread.cores if device == "cpu" else 1))
+        fork = _CAN_FORK and device == "cpu"
+        if fork:
+            self._job.prepare(items[0], self._models)
+        return LocalPool(
+            attempt, self._models if fork else Models(device), size, max(1, spread.cores // size), fork=fork
+        )
+
+
+def _batched(items: list[Item], sizes: dict[str, float], workers: int) -> list[list[Item]]:
+    """Batches shrink towards the end, so that all workers finish together."""
+    batches: list[list[Item]] = [[]]
+    weight = 0.0
+    for index, item in enumerate(items):
+        limit = min(_BATCH_ITEMS, 1 + (len(items) - index) // (4 * max(1, workers)))
+        if batches[-1] and (len(batches[-1]) >= limit or weight >= _BATCH_BYTES):
+            batches.append([])
+            weight = 0
+        batches[-1].append(item)
+        weight += sizes[item.source]
+    return batches
