@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import torch
+from huggingface_hub.constants import HF_HOME
 
-from benchmarks import cold, funcodec, hub_codecs, mimi, nemo, warm
+from benchmarks import cold, corpus, funcodec, hub_codecs, mimi, nemo, warm
 from benchmarks.clips import SYNTHETIC
 
 CASES = {**mimi.CASES, **hub_codecs.CASES, **funcodec.CASES, **nemo.CASES}
@@ -28,6 +29,8 @@ def main() -> None:
     parser.add_argument("--seconds", nargs="*", type=float, default=[10, 60], help="lengths for the loaded models")
     parser.add_argument("--minutes", nargs="*", type=int, default=[1], help="lengths for whole commands, after 10 s")
     parser.add_argument("--no-commands", action="store_true", help="leave out the table of whole commands")
+    parser.add_argument("--clips", type=int, default=0, help="also encode a folder of this many clips")
+    parser.add_argument("--resume", type=int, default=0, help="also resume a corpus of this many finished files")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     # Every contender gets the same threads. moshi would otherwise try to compile, which is for GPUs.
@@ -39,6 +42,7 @@ def main() -> None:
     print(f"Matrix peak: {warm.matrix_peak():.0f} GFLOP/s in float32. Audio: {options.audio.name}.")
     with tempfile.TemporaryDirectory() as scratch:
         folder, source, repeats = Path(scratch), options.audio, options.repeats
+        os.environ["XDG_CACHE_HOME"], os.environ["HF_HOME"] = scratch, HF_HOME  # keeps the journals out of the user's
         cases = [(name, CASES[name], CASES[name].checkpoint(folder / name)) for name in options.models]
         for name, case, _ in cases:
             print(f"{name}: {case.codebooks} codebooks, {case.weights}.")
@@ -49,6 +53,13 @@ def main() -> None:
             print_table(
                 cold.COLUMNS, (r for each in cases for r in cold.rows(*each, source, folder, repeats, options.minutes))
             )
+        if options.clips:
+            print_table(
+                corpus.COLUMNS,
+                (r for name, _, model in cases for r in corpus.rows(name, model, source, folder, options.clips)),
+            )
+        if options.resume:
+            print_table(corpus.COLUMNS, corpus.resume_rows(folder, options.resume))
 
 
 if __name__ == "__main__":

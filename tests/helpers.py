@@ -13,11 +13,13 @@ import torch
 
 from audiotok.checkpoints.loading import find_family
 from audiotok.checkpoints.saving import save_checkpoint
+from audiotok.families import FAMILIES
 from audiotok.nn.weights import Weights
 
 GOLDEN = Path(__file__).parent / "data" / "golden"
 SYNTHETIC = GOLDEN.parent / "synthetic-speech.flac"
 MIMI = GOLDEN / "mimi"
+TINY = {name: settings for family in FAMILIES for name, settings in family.tiny.items()}
 COMMAND = [sys.executable, "-m", "audiotok"]
 
 

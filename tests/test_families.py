@@ -7,12 +7,9 @@ import torch
 from audiotok import Tokenizer, runner
 from audiotok.checkpoints.loading import load_model
 from audiotok.core.blocks import join
-from audiotok.families import FAMILIES
 from audiotok.nn.kernels import tuned_kernels_work
 from audiotok.nn.stream import State
-from tests.helpers import random_checkpoint, random_cuts, speechlike
-
-TINY = {name: settings for family in FAMILIES for name, settings in family.tiny.items()}
+from tests.helpers import TINY, random_checkpoint, random_cuts, speechlike
 
 
 @pytest.fixture(scope="module", params=TINY)

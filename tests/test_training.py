@@ -2,23 +2,39 @@
 
 import json
 import os
+import socket
 import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from audiotok import Tokenizer
+from audiotok.checkpoints.loading import load_model
 from audiotok.core.progress import Progress
+from audiotok.core.spec import CodecSpec
 from audiotok.families import compact
 from audiotok.nn.stream import State
-from audiotok.train import losses
 from audiotok.train.batches import Batches
-from audiotok.train.config import DataConfig, TrainConfig
+from audiotok.train.config import DataConfig, SpeakerConfig
 from audiotok.train.corpus import Corpus
-from audiotok.train.trainer import Trainer
-from tests.helpers import COMMAND, MIMI, speechlike, wait_until, write_corpus, write_wav
+from audiotok.train.side_tasks import SpeakerConsistency
+from audiotok.train.speaker import SpeakerEncoder
+from tests.helpers import (
+    COMMAND,
+    GOLDEN,
+    MIMI,
+    TINY,
+    random_checkpoint,
+    speechlike,
+    wait_until,
+    write_corpus,
+    write_wav,
+)
+from tests.recipes import READY, TINY_ADVERSARY, shrunk
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +44,7 @@ def data(isolated):
 
 def config(model="compact-fsq", **fields):
     recipe = {"data": {"clips": 4, "clip_seconds": 0.1}, "log_every": 5, "validate_every": 10, "precision": "float32"}
-    Path("config.json").write_text(json.dumps({**recipe, "model": compact.FAMILY.tiny.get(model, {}), **fields}))
+    Path("config.json").write_text(json.dumps({**recipe, "model": TINY.get(model, {}), **fields}))
     return ["--config", "config.json", "--device", "cpu"]
 
 
@@ -52,15 +68,15 @@ def test_bfloat16_learns_too(cli):
     assert steps[-1] < steps[0]
 
 
-def test_a_learned_codebook_is_used(cli):
-    cli("train", "data", "out", "--steps", 80, *config("compact-rvq"))
-    codes = Tokenizer.load("out", "cpu").encode(speechlike(48000), 24000).codes
-    assert min(len(set(row)) for row in codes.tolist()) >= 0.75 * 16
+def test_learned_codebooks_are_used(cli):
+    cli("train", "data", "out", "--steps", 120, *config("compact-rvq"))
+    cli("encode", "data", "tokens", "--model", "out")
+    assert min(book["use"] for book in cli("info", "tokens", "--json").json["groups"][0]["codebooks"]) >= 0.9
 
 
 @pytest.mark.parametrize("model", ["compact-fsq", "compact-rvq"])
 def test_a_killed_run_resumes_to_the_same_weights(cli, model):
-    arguments = ["--steps", "60", *config(model, save_every_seconds=0)]
+    arguments = ["--steps", "60", *config(model, save_every_seconds=0, adversarial=TINY_ADVERSARY)]
     cli("train", "data", "unbroken", *arguments)
     with subprocess.Popen([*COMMAND, "train", "data", "out", *arguments], stderr=subprocess.DEVNULL) as process:
         wait_until(lambda: Path("out/log.jsonl").exists() and Path("out/log.jsonl").read_text().count("\n") >= 3)
@@ -87,7 +103,7 @@ def test_init_starts_from_a_checkpoint_and_never_replaces_it(cli, fails):
     second = cli("train", "data", "second", "--steps", 1, "--init", "first", *config(None), "--json").json
     assert second["loss"] == pytest.approx(first["loss"], rel=0.05)
     fails("train", "data", "first", "--steps", 1, "--init", "first", *config(None), "-f").refused("never replaced")
-    fails("train", "data", "third", "--init", MIMI, *config(None)).refused("compact family", status=2)
+    fails("train", "data", "third", *config(freeze_encoder=True)).refused("--init", status=2)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +125,7 @@ def test_held_out_audio_is_never_drawn_and_shares_are_kept():
         write_wav(f"tones/{name}.wav", np.sin(np.arange(4800 * tone) * 2 * np.pi * tone / 24) / 2)
     corpus = Corpus(Path("tones"), [f"{name}.wav" for name in levels], Path("cache"), 24000, 1, Progress())
     plain = DataConfig(400, 0.1, {"music": 0.25}, quiet=0, narrowband=0, mixed=0, silenced=0)
-    batches = Batches(corpus, plain, 24)
+    batches = Batches(corpus, plain, CodecSpec(24000, 24, (2,)))
     drawn = np.abs(np.fft.rfft(batches.draw(np.random.default_rng(0)).audio)).argmax(axis=1) // 100
     assert (
         set(drawn)
@@ -125,25 +141,124 @@ def test_one_recording_is_enough(cli):
     assert os.path.exists("out/model.safetensors")
 
 
-def test_the_written_out_gradient_is_the_true_one():
-    frames = torch.randn(3, 16, dtype=torch.float64, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    for first in (0, 2):
-        assert torch.autograd.gradcheck(
-            lambda x, first=first: sum(each.sin() for each in losses._Spectrum.apply(x)[first:]),
-            frames,
-            check_undefined_grad=False,
-        )
-
-
-@pytest.mark.parametrize("model", ["compact-fsq", "compact-rvq"])
-def test_training_quantizes_as_inference_does(model):
-    recipe = TrainConfig(model=compact.FAMILY.tiny[model])
-    quantizer, latents = (
-        Trainer(recipe.new_model(), None, recipe, torch.device("cpu")).codec.quantizer,
-        torch.randn(2, 9, 16),
-    )
-    trained = quantizer.straight_through(latents, torch.tensor([1, 3]), [])
-    for clip, kept in enumerate([1, 3]):
+@pytest.mark.parametrize("model", ["compact-fsq", "compact-rvq", "mimi", "nemo-seanet"])
+def test_training_quantizes_as_inference_does_and_passes_the_gradient_once(model):
+    codec = load_model(str(random_checkpoint("model", TINY[model])), torch.device("cpu")).codec
+    quantizer, latents = codec.quantizer, torch.randn(2, 9, codec.latent_width, requires_grad=True)
+    trained = quantizer.straight_through(latents, torch.tensor([1, 4]), [])
+    for clip, kept in enumerate([1, 4]):
         torch.testing.assert_close(
             trained[clip], quantizer.decode(quantizer.encode(latents, kept, State()), State())[clip]
         )
+    if model == "nemo-seanet":  # it has no projections
+        torch.testing.assert_close(torch.autograd.grad(trained.sum(), latents)[0][1], torch.ones(9, 8))
+
+
+@pytest.mark.parametrize("model", [name for name in TINY if not name.startswith("compact")])
+def test_a_new_model_of_any_family_learns_and_loads(cli, clip, model):
+    precision = "bfloat16" if len(model) % 2 else "float32"
+    cli(
+        "train",
+        "data",
+        "out",
+        "--steps",
+        48,
+        *config(model, validate_every=6, precision=precision, optimiser={"warmup_steps": 4}),
+    )
+    held_out = [line["held_out"]["loss"] for line in log() if "held_out" in line]
+    assert held_out[-1] < held_out[0]
+    cli("roundtrip", clip, "--model", "out")
+
+
+@pytest.mark.parametrize(
+    "case", ["mimi", "dac", "encodec-stereo-segments", "funcodec-freq", "nemo-nano", "rvq-vae", "xy-tokenizer"]
+)
+def test_a_frozen_encoder_keeps_old_tokens_decoding(cli, fails, clip, case):
+    cli("encode", clip, "old.tok", "--model", GOLDEN / case)
+    for name, frozen in (("decoder", True), ("whole", False)):
+        cli(
+            "train",
+            "data",
+            name,
+            "--steps",
+            2,
+            "--init",
+            GOLDEN / case,
+            *config(None, freeze_encoder=frozen, saved_precision="float16"),
+        )
+    cli("decode", "old.tok", "before.wav", "--bits", "float")
+    cli("decode", "old.tok", "after.wav", "--bits", "float", "--model", "decoder")
+    assert Path("before.wav").read_bytes() != Path("after.wav").read_bytes()
+    fails("decode", "old.tok", "other.wav", "--model", "whole").refused("vocabulary")
+
+
+@pytest.mark.parametrize("name", [name for name in READY if name != "semantic"])
+def test_each_ready_config_lowers_its_held_out_loss(cli, name):
+    cli("train", "data", "out", "--steps", 30, *shrunk(name), "--plot", "curves.png")
+    held_out = [line["held_out"]["loss"] for line in log() if "held_out" in line]
+    assert held_out[-1] < held_out[0]
+    assert Path("curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("task", ["next", "masked"])
+def test_the_context_loss_falls(cli, fails, task):
+    context = {"task": task, "width": 16, "layers": 1, "heads": 2}
+    cli("train", "data", "out", "--steps", 60, *config("compact-rvq", context=context))
+    values = [line["context"] for line in log() if "context" in line]
+    assert values[-1] < values[0]
+    fails("train", "data", "fsq", *config(context=context)).refused("learned first codebook")
+
+
+def test_speaker_consistency_pulls_the_voice_back(cli, fails):
+    torch.manual_seed(0)
+    torch.save({"model": SpeakerEncoder().state_dict() | {"torch_spec.0.filter": torch.ones(2)}}, "speaker.bin")
+    spec = SimpleNamespace(spec=SimpleNamespace(output_rate=24000))
+    task, source = (
+        SpeakerConsistency(SpeakerConfig("speaker.bin"), spec, torch.device("cpu")),
+        torch.tensor(speechlike(6000))[None],
+    )
+    same, other = (task(SimpleNamespace(source=source, decoded=each)).item() for each in (source, torch.randn(1, 6000)))
+    assert same == pytest.approx(-1) and other > same
+    cli("train", "data", "out", "--steps", 2, *config(speaker={"checkpoint": "speaker.bin"}, log_every=1))
+    assert -1 <= log()[0]["speaker"] < 0
+    fails("train", "data", "other", *config(speaker={"checkpoint": str(MIMI / "model.safetensors")})).refused("H/ASP")
+
+
+def test_a_speech_model_names_its_extra(fails, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    fails("train", "data", "out", *config(distillation={"speech_model": "any/model"})).refused("'.[train]'")
+
+
+def test_two_processes_keep_one_model():
+    """Each process saves its own weights at the end, to show that they stayed equal."""
+    script = (
+        "import os, torch; from audiotok.train import loop; from audiotok.cli import main\n"
+        "save = loop._Run._save\n"
+        "keep = lambda run: torch.save(run.trainer.student.tensors, os.environ['RANK'] + '.pt')\n"
+        "loop._Run._save = lambda run: keep(run) or save(run)\n"
+        "main()"
+    )
+    Path("member.py").write_text(script)
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    options = config("compact-rvq", adversarial=TINY_ADVERSARY)
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    subprocess.run(
+        [*launcher, "member.py", "train", "data", "out", "--steps", "30", *options],
+        env=environment,
+        check=True,
+        timeout=300,
+    )
+    first, second = (torch.load(f"{rank}.pt") for rank in range(2))
+    assert all(torch.equal(first[key], second[key]) for key in first)
+    held_out = [line["held_out"]["loss"] for line in log() if "held_out" in line]
+    assert (len(held_out), held_out[-1] < held_out[0]) == (3, True)
+    assert Tokenizer.load("out", "cpu").default_codebooks == 3

@@ -22,7 +22,7 @@ from audiotok.core.locate import Location
 from audiotok.families.family import Settings
 
 _NEMO_CONFIG, _NEMO_WEIGHTS = "model_config.yaml", "model_weights.ckpt"
-_STATE_DICT_ENTRIES = ("state_dict", "generator")
+_STATE_DICT_ENTRIES = ("state_dict", "generator", "model")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import safetensors.torch
-import torch
 from torch import Tensor
 
 from audiotok.core.files import Output
@@ -14,9 +13,7 @@ from audiotok.families.family import Settings
 CONFIG_FILE, WEIGHTS_FILE = "config.json", "model.safetensors"
 
 
-def save_checkpoint(
-    folder: Path, settings: Settings, tensors: Mapping[str, Tensor], dtype: torch.dtype = torch.float32
-) -> None:
-    stored = {key: tensor.detach().to("cpu", dtype).contiguous() for key, tensor in tensors.items()}
-    Output(folder / CONFIG_FILE, overwrite=True).write(json.dumps(settings, indent=2).encode() + b"\n")
+def save_checkpoint(folder: Path, settings: Settings, tensors: Mapping[str, Tensor]) -> None:
+    stored = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
+    Output(folder / CONFIG_FILE, overwrite=True).write(json.dumps(settings, indent=2, default=str).encode() + b"\n")
     Output(folder / WEIGHTS_FILE, overwrite=True).write(safetensors.torch.save(stored))

@@ -14,11 +14,14 @@ def train(
     steps: Annotated[int | None, Option(metavar="N", min=1, help="Train for N steps.")] = None,
     minutes: Annotated[float | None, Option(metavar="N", help="Train for N minutes. [default: 60]")] = None,
     init: Annotated[str | None, Option(metavar="M", help="Start from this model's weights.")] = None,
-    config: Annotated[Path | None, Option(metavar="FILE", help="The model's shape and the recipe.")] = None,
+    config: Annotated[
+        str | None, Option(metavar="FILE", help="The model's shape and the recipe, or a ready config's name.")
+    ] = None,
     cache: Annotated[
         Path | None,
         Option(metavar="DIR", help="Keep the decoded audio here for other runs. [default: in OUT, until done]"),
     ] = None,
+    plot: Annotated[str | None, Option(metavar="PNG", help="Draw the training curves at the end.")] = None,
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
     quiet: options.Quiet = False,
@@ -28,17 +31,30 @@ def train(
 
     \b
     audiotok train recordings/ my-codec/ --minutes 90
+    audiotok train recordings/ my-mimi/ --init mimi --config decoder-only
     audiotok encode talk.wav talk.tok --model my-codec/
     """
+    from audiotok.core.files import Output
+    from audiotok.core.formats import choose_format
+    from audiotok.quality.plot import check_plotting
     from audiotok.train import loop
     from audiotok.train.config import read_config
+    from audiotok.train.curves import curves_png
+    from audiotok.train.run_folder import LOG_FILE
 
     set_quiet(quiet)
     budget, recipe = loop.Budget(steps, minutes), read_config(config)
+    if plot is not None:
+        choose_format(plot, None, ("png",))
+        check_plotting()
     with reporting() as progress:
         scores = loop.train(
             data, out, recipe, budget, init=init, device=device, cache=cache, overwrite=overwrite, progress=progress
         )
+    if scores is None:
+        return
+    if plot:
+        Output(plot, overwrite=overwrite).write(curves_png((out / LOG_FILE).read_text()))
     log.info("%s: trained; use it with --model", out)
     if as_json:
         print_json(scores)

@@ -1,4 +1,4 @@
-"""Triangular filters on the Slaney mel scale."""
+"""Triangular filters on the mel scale: Slaney's, unless HTK's is asked for."""
 
 import numpy as np
 
@@ -16,9 +16,11 @@ def mel_edges(sample_rate: int, bands: int) -> Array:
     return _KNEE_HZ * np.where(mels < _KNEE_MEL, mels / _KNEE_MEL, np.exp((mels - _KNEE_MEL) / _MELS_PER_NEPER))
 
 
-def mel_filters(sample_rate: int, fft_size: int, bands: int, *, equal_area: bool = False) -> Array:
+def mel_filters(sample_rate: int, fft_size: int, bands: int, *, equal_area: bool = False, htk: bool = False) -> Array:
     """float32 [bands, bins], each with a peak of 1 or, with `equal_area`, an area of 1."""
-    edges = mel_edges(sample_rate, bands)[:, None]
+    edges = (700 * np.geomspace(1, 1 + sample_rate / 1400, bands + 2) - 700 if htk else mel_edges(sample_rate, bands))[
+        :, None
+    ]
     frequencies = np.fft.rfftfreq(fft_size, 1 / sample_rate)
     rising = (frequencies - edges[:-2]) / (edges[1:-1] - edges[:-2])
     falling = (edges[2:] - frequencies) / (edges[2:] - edges[1:-1])

@@ -13,6 +13,9 @@ def tune_process() -> None:
     gc.set_threshold(100_000, 50, 50)
     # Every fresh page costs a fault. So keep freed memory for the next block, and ask for huge pages.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # oneDNN and its wrapper each keep 1,024 compiled kernels, about 0.5 GB, and clips of every length would fill them.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "192")
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)

@@ -1,7 +1,7 @@
 """audiotok's own family: an STFT, gated ConvNeXt blocks on both sides of FSQ or RVQ, and an inverse STFT."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 import torch
@@ -86,7 +86,7 @@ def build(settings: Settings, weights: Weights) -> Codec:
     )
     decoder = Chain(_backbone(config, weights / "decoder"), _head(config, weights / "decoder", window))
     spec = CodecSpec(config.sample_rate, hop, quantizer.sizes, layout)
-    return Codec(spec, encoder, quantizer, decoder, width, decoder_keys=("decoder.",))
+    return Codec(spec, encoder, quantizer, decoder, width, decoder_keys=("decoder.",), settings=asdict(config))
 
 
 def _features(spectra: Tensor) -> Tensor:

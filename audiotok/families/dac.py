@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import torch
 from torch import Tensor
@@ -70,7 +70,10 @@ def build(settings: Settings, weights: Weights) -> Codec:
     quantizer = Rvq([_stage(config, stage, latent_width) for stage in stages])
     decoder = _decoder(weights / "decoder", config.decoder_hidden_size, up_ratios, latent_width)
     spec = CodecSpec(config.sampling_rate, hop, quantizer.sizes)
-    return Codec(spec, Chain(whole_frames(hop), encoder), quantizer, decoder, latent_width, decoder_keys=("decoder.",))
+    stated = {"model_type": "dac", **asdict(config)}
+    return Codec(
+        spec, Chain(whole_frames(hop), encoder), quantizer, decoder, latent_width, ("decoder.",), settings=stated
+    )
 
 
 def _units(weights: Weights, width: int) -> list[Layer]:

@@ -44,7 +44,7 @@ _META_48KHZ = {
 
 def build(settings: Settings, weights: Weights) -> Codec:
     if settings.get("model_type") != "encodec":  # Meta's own two files have no config
-        settings = _META_48KHZ if weights.has("encoder.layers.0.norm.weight") else {}
+        settings = {"model_type": "encodec", **(_META_48KHZ if weights.has("encoder.layers.0.norm.weight") else {})}
     config = parse(Config, settings, ignore_unknown=True)
     seanet = config.seanet(lstm_layers=config.num_lstm_layers, norm_groups=int(config.norm_type == "time_group_norm"))
     width, hop = config.hidden_size, math.prod(config.upsampling_ratios)
@@ -64,7 +64,7 @@ def build(settings: Settings, weights: Weights) -> Codec:
     )
     encoder = seanet.encoder(weights / "encoder.layers", config.audio_channels, width)
     decoder = seanet.decoder(weights / "decoder.layers", width, config.audio_channels)
-    return Codec(spec, encoder, quantizer, decoder, width, ("decoder.",), seanet.sees_whole)
+    return Codec(spec, encoder, quantizer, decoder, width, ("decoder.",), seanet.sees_whole, settings)
 
 
 def _codebook_count(config: Config, weights: Weights, hop: int) -> int:

@@ -21,11 +21,6 @@ class Family:
     select: Callable[[Mapping[str, Tensor]], dict[str, Tensor]] = dict
 
 
-def own_settings(settings: Settings, model_type: str) -> Settings:
-    """The config beside a bare weights file may be that of a larger model, whose fields mean other things."""
-    return settings if settings.get("model_type") == model_type else {}
-
-
 def renamed(tensors: Mapping[str, Tensor], substitutions: Mapping[str, str]) -> dict[str, Tensor]:
     """With each regular expression replaced in each key, in order."""
     result = {}

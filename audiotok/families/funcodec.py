@@ -213,6 +213,7 @@ def _spectral_decoder(seanet: Seanet, weights: Weights, domain: str, stft: Domai
         raise AudiotokError("its n_fft must be even, at least twice hop_length, and agree with the frequency ratios")
 
     def spectrum(x: Tensor) -> Tensor:
+        x = x.float()
         first, *others = x.unflatten(2, (bins, count)).unbind(-1) if seanet.bin_ratios else x.chunk(count, dim=-1)
         if domain == "stft":
             return torch.complex(first, *others)

@@ -11,7 +11,7 @@ from torch import Tensor
 from audiotok.core.errors import AudiotokError
 from audiotok.core.schema import parse
 from audiotok.core.spec import CodecSpec
-from audiotok.families.family import Family, Settings, own_settings, renamed
+from audiotok.families.family import Family, Settings, renamed
 from audiotok.families.seanet_config import META_NAMES, HubSeanetConfig, TorchPadMode
 from audiotok.nn.activations import gelu
 from audiotok.nn.attention import Rotary, WindowedAttention
@@ -61,7 +61,10 @@ class Config(HubSeanetConfig):
 
 
 def build(settings: Settings, weights: Weights) -> Codec:
-    config = parse(Config, own_settings(settings, "mimi"), ignore_unknown=True)
+    settings = (
+        settings if settings.get("model_type") == "mimi" else {"model_type": "mimi"}
+    )  # moshi's file has no config
+    config = parse(Config, settings, ignore_unknown=True)
     width, hop = config.hidden_size, 2 * math.prod(config.upsampling_ratios)
     if config.frame_rate and not math.isclose(config.frame_rate, config.sampling_rate / hop, rel_tol=1e-3):
         raise AudiotokError(f"the field frame_rate must be {config.sampling_rate / hop:g} with these ratios")
@@ -88,7 +91,7 @@ def build(settings: Settings, weights: Weights) -> Codec:
         seanet.decoder(weights / "decoder.layers", width, config.audio_channels),
     )
     spec = CodecSpec(config.sampling_rate, hop, quantizer.sizes, channels=config.audio_channels)
-    return Codec(spec, encoder, quantizer, decoder, width, decoder_keys=("upsample.", "decoder"))
+    return Codec(spec, encoder, quantizer, decoder, width, decoder_keys=("upsample.", "decoder"), settings=settings)
 
 
 def _transformer(config: Config, weights: Weights) -> Layer:
@@ -141,7 +144,7 @@ def _codebook(weights: Weights, size: int, width: int) -> Quantizer:
     weights.ignore("initialized")
     total = weights.take("embed_sum", (size, width), torch.randn)
     usage = weights.take("cluster_usage", (size,), torch.ones)
-    return Codebook(lambda: total / usage.clamp(min=1e-5)[:, None], size)
+    return Codebook(total, usage)
 
 
 _MOSHI_MARK = "quantizer.rvq_first."

@@ -116,7 +116,7 @@ def _decoder(config: Config, weights: Weights) -> Layer:
 
 
 def _spectrum(x: Tensor) -> Tensor:
-    log_magnitude, phase = x.chunk(2, dim=-1)
+    log_magnitude, phase = x.float().chunk(2, dim=-1)
     return from_polar(_MAX_MAGNITUDE * torch.sigmoid(log_magnitude - math.log(_MAX_MAGNITUDE)), phase)
 
 

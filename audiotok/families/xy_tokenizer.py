@@ -40,7 +40,15 @@ def build(settings: Settings, weights: Weights) -> Codec:
     decoder = Windowed(_window_decoder(config, weights), _WINDOW_FRAMES, _KEPT_FRAMES, 1, 1)
     spec = CodecSpec(_RATE, _HOP, quantizer.sizes, decoder_rate=config.output_sample_rate, last_frame="dropped")
     decoder_keys = ("post_rvq_adapter.", "upsample.", "acoustic_decoder.", "vocos.")
-    return Codec(spec, Chain(AtLeast(_HOP), encoder), quantizer, decoder, width, decoder_keys)
+    return Codec(
+        spec,
+        Chain(AtLeast(_HOP), encoder),
+        quantizer,
+        decoder,
+        width,
+        decoder_keys,
+        settings={"generator_params": stated},
+    )
 
 
 def transformer_layer(

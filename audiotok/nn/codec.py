@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import Any
 
 from audiotok.core.spec import CodecSpec
 from audiotok.nn.quantizers import Quantizer
@@ -16,3 +17,4 @@ class Codec:
     latent_width: int
     decoder_keys: tuple[str, ...]  # prefixes of the weights that may change without changing what a token means
     sees_whole: bool = False  # whether it has layers that need a whole segment or recording first
+    settings: dict[str, Any] | None = None  # a config that stands alone, where the checkpoint's own may not

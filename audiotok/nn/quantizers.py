@@ -1,7 +1,7 @@
 """From latents [batch, time, width] to codes [batch, time, codebooks] and back. Each frame stands alone."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +13,8 @@ from audiotok.core.errors import AudiotokError
 from audiotok.nn import kernels
 from audiotok.nn.stream import Layer, Map, State
 from audiotok.nn.weights import Weights
+
+_MIN_COUNT = 1e-5
 
 
 @dataclass(frozen=True)
@@ -41,18 +43,22 @@ class Quantizer(ABC):
 
 
 class Codebook(Quantizer):
-    """The nearest of `size` rows, by distance or by angle."""
+    """The nearest row, by distance or by angle. The rows are stored as they are, or as sums with their `counts`."""
 
-    def __init__(self, rows: Callable[[], Tensor], size: int, *, cosine: bool = False) -> None:
+    def __init__(self, stored: Tensor, counts: Tensor | None = None, *, cosine: bool = False) -> None:
         def arrange() -> kernels.WeightAndBias:
             if cosine:
                 return functional.normalize(self.rows(), dim=1), None
             # The nearest row e has the highest x.e - |e|^2 / 2, which is one product with a bias.
             return self.rows(), self.rows().square().sum(dim=1) / -2
 
-        self.sizes = (size,)
-        self.rows = kernels.Derived(rows)
-        self._scores = kernels.Product(arrange, size)
+        self.sizes, self._stored = (len(stored),), stored
+        self._counts = None if counts is None else counts.detach().clamp(min=_MIN_COUNT)[:, None]
+        self.rows = kernels.Derived(lambda: stored if self._counts is None else stored / self._counts)
+        self._scores = kernels.Product(arrange, len(stored))
+
+    def assign(self, rows: Tensor) -> None:
+        self._stored.detach().copy_(rows if self._counts is None else rows * self._counts)
 
     def encode(self, latents: Tensor, codebooks: int, state: State) -> Tensor:
         return kernels.argmax(self._scores(latents, state.tuned), state.tuned)[..., None]
@@ -70,8 +76,7 @@ class Codebook(Quantizer):
 
 
 def stored_codebook(weights: Weights, name: str, size: int, width: int, *, cosine: bool = False) -> Codebook:
-    rows = weights.take(name, (size, width), torch.randn)
-    return Codebook(lambda: rows, size, cosine=cosine)
+    return Codebook(weights.take(name, (size, width), torch.randn), cosine=cosine)
 
 
 class Fsq(Quantizer):

@@ -1,6 +1,7 @@
 """A change of rate inside a model, where its definition fixes the filter."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -32,3 +33,14 @@ class SincResample(Layer):
         samples = self._kernel(self._framer(x, state, final), state).flatten(1)[..., None]
         from_padding = -seen % self._down * self._up // self._down if final else 0
         return samples[:, : samples.shape[1] - from_padding]
+
+
+def resampler(rate: int, new_rate: int, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """For whole clips [clips, samples], differentiable and always in float32."""
+    layer = SincResample(Weights(device=device), rate, new_rate)
+
+    def resample(audio: Tensor) -> Tensor:
+        with torch.autocast(device.type, enabled=False):
+            return audio if rate == new_rate else layer(audio.float()[..., None], State(), True)[..., 0]
+
+    return resample

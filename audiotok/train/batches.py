@@ -8,6 +8,7 @@ import numpy as np
 
 from audiotok.core.blocks import Array
 from audiotok.core.errors import AudiotokError, blame
+from audiotok.core.spec import CodecSpec
 from audiotok.train.config import DataConfig
 from audiotok.train.corpus import Corpus, Piece
 
@@ -24,20 +25,24 @@ class Batch:
     gain: Array  # [clips, 1]
 
 
+def clip_samples(config: DataConfig, spec: CodecSpec) -> int:
+    """Whole frames, at the decoder's rate."""
+    return spec.output_samples(max(2, round(config.clip_seconds * spec.frame_rate)) * spec.hop)
+
+
 class Batches:
-    def __init__(self, corpus: Corpus, config: DataConfig, hop: int) -> None:
-        self._corpus, self._config, self._hop = corpus, config, hop
-        self._length = max(1, round(config.clip_seconds * corpus.sample_rate / hop)) * hop
+    def __init__(self, corpus: Corpus, config: DataConfig, spec: CodecSpec) -> None:
+        self._corpus, self._config, self._length = corpus, config, clip_samples(config, spec)
         with blame(corpus.folder):
             self.training, self.held_out = _split(corpus.pieces, config.held_out)
             self._cumulative = np.cumsum(_chances(self.training, config.shares))
+        self.hours = sum(piece.samples for piece in self.training) / corpus.sample_rate / 3600
 
     def validation(self) -> list[Array]:
         clips = []
         for piece in self.held_out[:_VALIDATION_CLIPS]:
             length = min(piece.samples, _VALIDATION_SECONDS * self._corpus.sample_rate)
-            whole = -(-max(length, self._length) // self._hop) * self._hop
-            clips.append(self._corpus.read(piece, (piece.samples - length) // 2, whole))
+            clips.append(self._corpus.read(piece, (piece.samples - length) // 2, max(length, self._length)))
         return clips
 
     def draw(self, random: np.random.Generator) -> Batch:

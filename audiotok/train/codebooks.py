@@ -5,51 +5,53 @@ from torch import Tensor
 
 from audiotok.nn.quantizers import Assignment
 from audiotok.nn.stream import State
+from audiotok.train.team import Team
 
-_DECAY = 0.99
+_RATE = 0.01  # of the moving averages
+_MIN_VECTORS_AVERAGED = 20  # for an average row; a small batch slows the averages down to this
 _KMEANS_ITERATIONS = 10
 _DEAD_SHARE = 0.2  # of the average row's use
 
 
 class CodebookLearner:
-    def __init__(self, *, fresh: bool) -> None:
-        self._fresh = fresh
+    def __init__(self, team: Team, *, fresh: bool) -> None:
+        self._team, self._fresh = team, fresh
         self._counts: dict[str, Tensor] = {}  # by the codebook's place in the quantizer: each row's recent use
 
     @torch.no_grad()
     def update(self, assignments: list[Assignment]) -> None:
         for place, assignment in enumerate(assignments):
-            if not len(assignment.codes):
+            if not len(assignment.codes):  # every process drops the same codebooks
                 continue
             key, rows, vectors = f"use/{place}", assignment.codebook.rows(), assignment.vectors.detach()
-            if key not in self._counts:
-                self._counts[key] = torch.full_like(rows[:, 0], len(vectors) / len(rows))
-                if self._fresh:
-                    _kmeans(assignment)
-                    if place + 1 < len(assignments):
-                        return  # later stages start on later batches, from what this one really leaves
-                    continue
-            counts = self._counts[key] = self._counts[key].to(rows.device)
-            chosen, totals = _tally(assignment.codes, vectors, rows)
-            sums = (rows * counts[:, None]).lerp_(totals, 1 - _DECAY)
-            rows.copy_(sums / counts.lerp_(chosen, 1 - _DECAY)[:, None])
+            chosen, totals = map(self._team.add_up, _tally(assignment.codes, vectors, rows))
+            is_first = key not in self._counts
+            counts = self._counts[key] = self._counts.get(key, chosen.mean().expand(len(rows))).to(rows.device).clone()
+            if is_first and self._fresh:
+                assignment.codebook.assign(self._team.follow_leader(_kmeans(assignment)))
+                return  # the next stage starts on the next batch, from what this one really leaves
+            rate = min(_RATE, float(chosen.mean()) / _MIN_VECTORS_AVERAGED)
+            rows = (rows * counts[:, None]).lerp_(totals, rate) / counts.lerp_(chosen, rate)[:, None]
             # The count restarts too, or the next average would undo the move.
             dead = counts < _DEAD_SHARE * counts.mean()
             rows[dead], counts[dead] = _sample(vectors, int(dead.sum())), counts.mean() / 2
+            assignment.codebook.assign(self._team.follow_leader(rows))
 
     def state(self) -> dict[str, Tensor]:
         return self._counts
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        self._counts = {key: tensor.clone() for key, tensor in tensors.items() if key.startswith("use/")}
+        self._counts = dict(tensors)
 
 
-def _kmeans(assignment: Assignment) -> None:
-    rows, vectors = assignment.codebook.rows(), assignment.vectors.detach()
-    rows.copy_(_sample(vectors, len(rows)))
+def _kmeans(assignment: Assignment) -> Tensor:
+    codebook, vectors = assignment.codebook, assignment.vectors.detach()
+    rows = _sample(vectors, codebook.sizes[0])
     for _ in range(_KMEANS_ITERATIONS):
-        chosen, totals = _tally(assignment.codebook.encode(vectors, 1, State()).flatten(), vectors, rows)
-        rows.copy_(torch.where(chosen[:, None] > 0, totals / chosen[:, None], rows))
+        codebook.assign(rows)
+        chosen, totals = _tally(codebook.encode(vectors, 1, State()).flatten(), vectors, rows)
+        rows = torch.where(chosen[:, None] > 0, totals / chosen[:, None], rows)
+    return rows
 
 
 def _tally(codes: Tensor, vectors: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:

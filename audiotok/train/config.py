@@ -1,19 +1,19 @@
 """What a training config may say."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from audiotok.checkpoints.containers import read_settings
 from audiotok.core.errors import AudiotokError, blame
 from audiotok.core.schema import Count, parse
-from audiotok.families import compact
-from audiotok.families.family import Settings
+
+READY_CONFIGS = Path(__file__).parents[1] / "data" / "recipes"
 
 
 @dataclass(frozen=True)
 class DataConfig:
-    clips: int = 32  # in a batch
+    clips: int = 32  # in each process's batch
     clip_seconds: float = 0.96
     shares: dict[str, float] = field(default_factory=dict)  # of the batches, by subfolder; else by duration
     held_out: float = 0.01
@@ -33,38 +33,116 @@ class DataConfig:
 
 @dataclass(frozen=True)
 class LossConfig:
-    # FFT size, hop and mel bands.
+    """Weights, and what the terms are computed on. A resolution is an FFT size, a hop and a number of mel bands."""
+
     resolutions: tuple[tuple[int, int, int], ...] = ((256, 128, 32), (768, 256, 64), (2048, 1024, 128))
     magnitude: float = 10.0
     mel: float = 0.5
     complex: float = 4.0
-    complex_fft_size: int = 768
+    envelope: float = 0.0
+    complex_fft_size: int = 768  # the resolution of `complex` and `envelope`
+    # NeMo's terms.
+    log_resolutions: tuple[tuple[int, int, int], ...] = tuple((2**n, 2**n // 4, 5 * 2 ** (n - 5)) for n in range(5, 11))
+    mel_l1: float = 0.0
+    mel_l2: float = 0.0
+    stft: float = 0.0
+    mel_guard: float = 1.0
+    stft_guard: float = 1.0
+    time: float = 0.0
+    si_sdr: float = 0.0
     commitment: float = 0.25
 
     def __post_init__(self) -> None:
         sizes = [size for size, _, _ in self.resolutions]
-        if self.complex_fft_size not in sizes or any(size % 2 for size in sizes):
+        if (sizes and self.complex_fft_size not in sizes) or any(size % 2 for size in sizes):
             raise AudiotokError("the FFT sizes in loss.resolutions must be even, and include loss.complex_fft_size")
+        if not (
+            sizes or self.time or self.si_sdr or (self.log_resolutions and (self.mel_l1 or self.mel_l2 or self.stft))
+        ):
+            raise AudiotokError("loss has no term that compares the audio")
+
+
+@dataclass(frozen=True)
+class AdversarialConfig:
+    periods: tuple[int, ...] = ()
+    period_width: int = 32  # of the first layer
+    fft_sizes: tuple[int, ...] = (128, 256, 512, 1024, 2048)
+    bands: tuple[float, ...] = ()  # edges, from 0 to 1; each band then has a network of its own
+    width: int = 32
+    compressed: bool = False  # they see compressed spectra and magnitudes, which short runs learn from sooner
+    speech_model: str | None = None  # adds a discriminator on this model's features
+    form: Literal["least_squares", "hinge"] = "least_squares"
+    weight: float = 1.0
+    feature_form: Literal["absolute", "relative"] = "absolute"
+    feature_weight: float = 1.0
+    learning_rate: float = 2e-4
+    update_every: int = 1
+    start_step: Count = 0  # until then the discriminators learn, but the codec does not hear from them
+    clips: int | None = None  # of each batch, to save time
+
+    def __post_init__(self) -> None:
+        if not (self.periods or self.fft_sizes or self.speech_model):
+            raise AudiotokError("adversarial needs periods, fft_sizes or a speech_model")
+
+
+@dataclass(frozen=True)
+class DistillationConfig:
+    speech_model: str = "facebook/wav2vec2-base-960h"
+    layer: Count = 6
+    width: int = 256
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class SpeakerConfig:
+    checkpoint: str
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class ContextConfig:
+    task: Literal["next", "masked"] = "next"
+    width: int = 256
+    layers: int = 6
+    heads: int = 8
+    masked_share: float = 0.3
+    weight: float = 0.1
+
+    def __post_init__(self) -> None:
+        if self.width % (2 * self.heads) or not 0 < self.masked_share < 1:
+            raise AudiotokError("context.width must be a multiple of twice its heads, and masked_share within 0 and 1")
 
 
 @dataclass(frozen=True)
 class OptimiserConfig:
-    learning_rate: float = 3e-3
+    kind: Literal["muon", "adam"] = "muon"
+    learning_rate: float | None = None  # by default lower when starting from a checkpoint
+    betas: tuple[float, float] = (0.9, 0.99)
     weight_decay: float = 0.03
     warmup_steps: Count = 30
     decay_share: float = 0.6  # of the budget, at its end
     clip_norm: float = 1.0
 
     def __post_init__(self) -> None:
-        if min(self.learning_rate, self.decay_share, self.clip_norm) <= 0 or self.weight_decay < 0:
-            raise AudiotokError("the values under optimiser must be positive")
+        rate = 1 if self.learning_rate is None else self.learning_rate
+        if (
+            min(rate, self.decay_share, self.clip_norm) <= 0
+            or self.weight_decay < 0
+            or not all(0 <= b < 1 for b in self.betas)
+        ):
+            raise AudiotokError("the values under optimiser must be positive, and its betas below 1")
 
 
 @dataclass(frozen=True)
 class TrainConfig:
-    model: dict[str, Any] = field(default_factory=dict)
+    model: dict[str, Any] = field(default_factory=dict)  # a new model's config, as its family's checkpoints have it
+    freeze_encoder: bool = False  # and the quantizer, so that the tokens keep their meaning
     data: DataConfig = field(default_factory=DataConfig)
     loss: LossConfig = field(default_factory=LossConfig)
+    adversarial: AdversarialConfig | None = None
+    distillation: DistillationConfig | None = None
+    speaker: SpeakerConfig | None = None
+    context: ContextConfig | None = None
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
     codebook_dropout: float = 0.5  # share of the clips that keep only a random prefix of the codebooks
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -74,15 +152,13 @@ class TrainConfig:
     save_every_seconds: float = 60.0
     seed: Count = 0
 
-    def new_model(self) -> Settings:
-        """Every field is spelled out, so that the checkpoint does not depend on later defaults."""
-        return asdict(parse(compact.Config, self.model))
 
-
-def read_config(path: Path | None) -> TrainConfig:
-    if path is None:
+def read_config(name: str | None) -> TrainConfig:
+    """A JSON or YAML file, or the name of a ready config."""
+    if name is None:
         return TrainConfig()
-    with blame(path):
-        config = parse(TrainConfig, read_settings(path))
-        config.new_model()
-    return config
+    ready = {path.stem: path for path in sorted(READY_CONFIGS.glob("*.yaml"))}
+    with blame(name):
+        if name not in ready and not Path(name).exists():
+            raise AudiotokError(f"no such file; the ready configs are {', '.join(ready)}")
+        return parse(TrainConfig, read_settings(ready.get(name, Path(name))))

@@ -1,28 +1,38 @@
 """A whole training run: budget, schedule, logging, validation and checkpoints."""
 
+import logging
 import time
+from collections import defaultdict
+from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from audiotok.checkpoints.loading import load_model
+from audiotok.checkpoints.loading import find_family, load_model
 from audiotok.checkpoints.saving import save_checkpoint
-from audiotok.core.errors import AudiotokError, UsageError, log
+from audiotok.core.errors import AudiotokError, UsageError, blame, log
 from audiotok.core.folders import find_files
 from audiotok.core.formats import AUDIO_SUFFIXES
 from audiotok.core.locate import local_files
 from audiotok.core.progress import Progress
-from audiotok.runner import choose_device
+from audiotok.families import FAMILIES
+from audiotok.nn.weights import Weights
 from audiotok.train.batches import Batches
-from audiotok.train.config import OptimiserConfig, TrainConfig
+from audiotok.train.config import TrainConfig
 from audiotok.train.corpus import Corpus, fingerprint
 from audiotok.train.run_folder import Position, RunFolder
+from audiotok.train.team import Team
 from audiotok.train.trainer import Trainer
 
 DEFAULT_MINUTES = 60.0
+_LEARNING_RATES = {("muon", True): 3e-3, ("muon", False): 1e-4, ("adam", True): 2e-4, ("adam", False): 5e-5}  # fresh?
 _MAX_BAD_STEPS = 20
+
+HeldOut = dict[str, float | None]
 
 
 @dataclass(frozen=True)
@@ -40,10 +50,6 @@ class Budget:
         return position.step / self.steps if self.steps else position.seconds / 60 / (self.minutes or DEFAULT_MINUTES)
 
 
-def learning_rate(config: OptimiserConfig, step: int, spent: float) -> float:
-    return config.learning_rate * min(1, (step + 1) / (config.warmup_steps + 1), (1 - spent) / config.decay_share)
-
-
 def train(
     data: Path,
     out: Path,
@@ -55,82 +61,133 @@ def train(
     cache: Path | None = None,
     overwrite: bool = False,
     progress: Progress | None = None,
-) -> dict[str, float | None]:
-    """Train until the budget is spent, resuming the same run if `out` holds one. Returns the held-out scores."""
-    progress = progress or Progress()
-    files = find_files(data, AUDIO_SUFFIXES)
-    trainer, origin = _trainer(config, init, choose_device(device))
-    if init and any(out.resolve() == file.parent.resolve() for file in local_files(init)):
-        raise AudiotokError(f"{out}: holds the model that --init names, and an input is never replaced")
-    folder, spec = RunFolder(out), trainer.codec.spec
-    recipe = {"config": asdict(config), "starting model": origin, "set of audio files": fingerprint(data, files)}
-    position, state = folder.resume(recipe, overwrite=overwrite)
-    if budget.spent(position) >= 1 and position.scores:
-        log.info("this run is finished; a larger budget goes on with it")
-        return position.scores
-    if state:
-        trainer.restore(state)
-        log.info("resuming after step %d", position.step)
-    corpus = Corpus(data, files, cache or folder.cache, spec.sample_rate, torch.get_num_threads(), progress)
-    batches = Batches(corpus, config.data, spec.hop)
-    hours = sum(piece.samples for piece in batches.training) / spec.sample_rate / 3600
-    size = sum(tensor.numel() for tensor in trainer.tensors.values())
-    precision = "bfloat16" if trainer.uses_bfloat16 else "float32"
-    log.info("training %.1f M parameters on %.2f hours of audio, in %s", size / 1e6, hours, precision)
+) -> HeldOut | None:
+    """Train until the budget is spent, resuming the same run if `out` holds one.
 
-    def save() -> float:
-        # The state marks the folder as this run's, so it comes first; but it is last to call the run finished.
-        folder.save_state(recipe, replace(position, scores=None), trainer.state())
-        save_checkpoint(out, trainer.settings, trainer.tensors, getattr(torch, config.saved_precision))
-        if position.scores:
-            folder.save_state(recipe, position, trainer.state())
-        return time.monotonic()
-
-    def validate() -> dict[str, float | None]:
-        scores = trainer.validate(batches.validation())
-        folder.write_log(position, {"held_out": scores})
-        shown = ", ".join(f"{name} {value:.3f}" for name, value in scores.items() if value is not None)
-        log.info("step %d, held out: %s", position.step, shown)
-        return scores
-
-    progress.start("training", 100, "%")
-    progress.advance(100 * budget.spent(position), "%")
-    position.scores = None
-    saved_at, recent, bad_steps = save(), [], 0
-    while (spent := budget.spent(position)) < 1:
-        started = time.monotonic()
-        random = np.random.default_rng([config.seed, position.step])
-        rate = learning_rate(config.optimiser, position.step, spent)
-        terms = trainer.step(batches.draw(random), rate, random)
-        position.step, position.seconds = position.step + 1, position.seconds + time.monotonic() - started
-        bad_steps = 0 if terms else bad_steps + 1
-        if bad_steps >= _MAX_BAD_STEPS:
-            raise AudiotokError("training has diverged; lower optimiser.learning_rate and start again")
-        if terms:
-            recent.append(terms)
-            progress.advance(
-                100 * (budget.spent(position) - spent), "%", f"step {position.step}, loss {terms['loss']:.3f}"
-            )
-        if recent and position.step % config.log_every == 0:
-            means = {name: float(np.mean([each[name] for each in recent])) for name in recent[0]}
-            folder.write_log(position, {"learning_rate": rate, **means})
-            recent = []
-        if position.step % config.validate_every == 0 and budget.spent(position) < 1:
-            validate()
-        if time.monotonic() - saved_at >= config.save_every_seconds:
-            saved_at = save()
-    position.scores = validate()
-    save()
-    folder.drop_cache()
-    return position.scores
+    Returns the held-out scores; under torchrun, only in the first process.
+    """
+    with closing(Team(device)) as team:
+        if not team.leads:
+            log.setLevel(logging.ERROR)
+        files = find_files(data, AUDIO_SUFFIXES)
+        if init and any(out.resolve() == file.parent.resolve() for file in local_files(init)):
+            raise AudiotokError(f"{out}: holds the model that --init names, and an input is never replaced")
+        trainer, origin = _trainer(config, init, team)
+        recipe = {"config": asdict(config), "starting model": origin, "set of audio files": fingerprint(data, files)}
+        folder, progress = RunFolder(out, recipe), progress if progress and team.leads else Progress()
+        position, state = folder.resume(overwrite=overwrite)
+        team.meet()
+        if budget.spent(position) >= 1 and position.scores:
+            log.info("this run is finished; a larger budget goes on with it")
+            return position.scores if team.leads else None
+        if state:
+            trainer.restore(state)
+            log.info("resuming after step %d", position.step)
+        if not team.leads:
+            team.meet()
+        corpus = Corpus(data, files, cache or folder.cache, trainer.spec.output_rate, torch.get_num_threads(), progress)
+        if team.leads:
+            team.meet()
+        run = _Run(
+            trainer, Batches(corpus, config.data, trainer.spec), folder, replace(position, scores=None), config, team
+        )
+        peak_rate = config.optimiser.learning_rate or _LEARNING_RATES[config.optimiser.kind, init is None]
+        return run.spend(budget, peak_rate, progress)
 
 
-def _trainer(config: TrainConfig, init: str | None, device: torch.device) -> tuple[Trainer, str | None]:
+def _trainer(config: TrainConfig, init: str | None, team: Team) -> tuple[Trainer, str | None]:
+    """With the vocabulary of the model that it starts from."""
+    torch.manual_seed(config.seed)
     if init is None:
-        return Trainer(config.new_model(), None, config, device), None
+        if config.freeze_encoder:
+            raise UsageError("freeze_encoder keeps a trained encoder; name its model with --init")
+        weights, settings = Weights(), config.model
+        with blame("the config's model"):
+            if not any(family.recognises(settings, ()) for family in FAMILIES):
+                settings = {"model_type": "compact", **settings}
+            settings = find_family(settings).build(settings, weights).settings or settings
+        return Trainer(settings, weights.taken, config, team, fresh=True), None
     if config.model:
         raise UsageError("--init takes its shape from the checkpoint; remove model from the config")
     model = load_model(init, torch.device("cpu"))
-    if model.settings.get("model_type") != "compact":
-        raise UsageError(f"{init} is not of the compact family, the only one that train can start from")
-    return Trainer(model.settings, model.tensors, config, device), model.vocabulary
+    return Trainer(model.codec.settings or model.settings, model.tensors, config, team, fresh=False), model.vocabulary
+
+
+@dataclass
+class _Run:
+    trainer: Trainer
+    batches: Batches
+    folder: RunFolder
+    position: Position
+    config: TrainConfig
+    team: Team
+
+    def spend(self, budget: Budget, peak_rate: float, progress: Progress) -> HeldOut | None:
+        config, position, schedule = self.config, self.position, self.config.optimiser
+        size = sum(tensor.numel() for tensor in self.trainer.student.trainable().values())
+        precision = "bfloat16" if self.trainer.uses_bfloat16 else "float32"
+        log.info("training %.1f M parameters on %.2f hours of audio, in %s", size / 1e6, self.batches.hours, precision)
+        progress.start("training", 100, "%")
+        progress.advance(100 * budget.spent(position), "%")
+        recent: defaultdict[str, list[float]] = defaultdict(list)
+        saved_at, bad_steps = self._save(), 0
+        while (spent := budget.spent(position)) < 1:
+            rate = peak_rate * min(
+                1, (position.step + 1) / (schedule.warmup_steps + 1), (1 - spent) / schedule.decay_share
+            )
+            terms = self._step(rate)
+            bad_steps = 0 if terms else bad_steps + 1
+            if bad_steps >= _MAX_BAD_STEPS:
+                raise AudiotokError("training has diverged; lower optimiser.learning_rate and start again")
+            for name, value in (terms or {}).items():
+                recent[name].append(value)
+            note = f"step {position.step}" + (f", loss {terms['loss']:.3f}" if terms else "")
+            progress.advance(100 * (budget.spent(position) - spent), "%", note)
+            if position.step % config.log_every == 0:
+                if self.team.leads:
+                    self.folder.write_log(position, {"learning_rate": rate, **{n: fmean(v) for n, v in recent.items()}})
+                recent.clear()
+            if position.step % config.validate_every == 0 and budget.spent(position) < 1:
+                self._validate()
+            if time.monotonic() - saved_at >= config.save_every_seconds:
+                saved_at = self._save()
+        position.scores = self._validate()
+        self._save()
+        self.team.meet()
+        self.folder.drop_cache()
+        return position.scores
+
+    def _step(self, rate: float) -> dict[str, float] | None:
+        position, started = self.position, time.monotonic()
+        batch = self.batches.draw(np.random.default_rng([self.config.seed, position.step, self.team.rank + 1]))
+        terms = self.trainer.step(batch, position.step, rate)
+        # All processes go by the leader's clock, so that they stop at the same step.
+        seconds = self.team.follow_leader(torch.tensor(time.monotonic() - started, device=self.team.device))
+        position.step, position.seconds = position.step + 1, position.seconds + seconds.item()
+        return terms
+
+    def _validate(self) -> HeldOut | None:
+        if not self.team.leads:
+            return None
+        scores = self.trainer.validate(self.batches.validation())
+        self.folder.write_log(self.position, {"held_out": scores})
+        shown = ", ".join(f"{name} {value:.3f}" for name, value in scores.items() if value is not None)
+        log.info("step %d, held out: %s", self.position.step, shown)
+        return scores
+
+    def _save(self) -> float:
+        if self.team.leads:
+            student, state = self.trainer.student, self.trainer.state()
+            # The state marks the folder as this run's, so it comes first; but it is last to call the run finished.
+            self.folder.save_state(replace(self.position, scores=None), state)
+            save_checkpoint(
+                self.folder.path, student.settings, {k: self._stored(t) for k, t in student.tensors.items()}
+            )
+            if self.position.scores:
+                self.folder.save_state(self.position, state)
+        return time.monotonic()
+
+    def _stored(self, tensor: Tensor) -> Tensor:
+        """A frozen tensor is never rounded, which would change the vocabulary."""
+        rounded = tensor.detach().to(getattr(torch, self.config.saved_precision))
+        return rounded if (tensor.requires_grad and rounded.isfinite().all()) or (rounded == tensor).all() else tensor

@@ -1,6 +1,7 @@
-"""Spectral reconstruction losses."""
+"""The built-in model's reconstruction losses, on compressed spectra, and the commitment loss."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,8 @@ from audiotok.train.config import LossConfig
 _EXPONENT = 0.3  # of magnitudes: near the ear's own compression of loudness
 _POWER_FLOOR = 1e-8
 _MEL_FLOOR = 1e-3
+_ENVELOPE_FRAMES, _ENVELOPE_BANDS = 32, 16  # about a third of a second, and third octaves from 133 Hz to 5.4 kHz
+_ENVELOPE_FLOOR = 1e-3
 
 
 class _Spectrum(torch.autograd.Function):
@@ -48,48 +51,63 @@ class _Spectrum(torch.autograd.Function):
 
 
 @dataclass(frozen=True)
-class _Resolution:
-    window: Tensor
-    hop: int
-    filters: Tensor
-    with_phase: bool
+class _Spectrogram:
+    real: Tensor
+    imaginary: Tensor
+    magnitude: Tensor
+    compressed: Tensor
 
-    def views(self, audio: Tensor) -> list[Tensor]:
-        """Compressed magnitudes, log mel magnitudes and, with phase, the two planes of the compressed spectrum."""
-        size = len(self.window)
-        padded = functional.pad(audio, (size // 2, size // 2 + -audio.shape[-1] % self.hop))
-        *planes, magnitude, compressed = _Spectrum.apply(padded.unfold(-1, size, self.hop) * self.window)
-        views = [compressed, (magnitude @ self.filters + _MEL_FLOOR).log()]
-        if self.with_phase:
-            scale = compressed / magnitude
-            views += [plane * scale for plane in planes]
-        return views
+    @classmethod
+    def of(cls, audio: Tensor, window: Tensor, hop: int) -> "_Spectrogram":
+        size = len(window)
+        padded = functional.pad(audio, (size // 2, size // 2 + -audio.shape[-1] % hop))
+        return cls(*_Spectrum.apply(padded.unfold(-1, size, hop) * window))
+
+    def log_mel(self, filters: Tensor) -> Tensor:
+        return (self.magnitude @ filters + _MEL_FLOOR).log()
+
+    def compressed_planes(self) -> list[Tensor]:
+        scale = self.compressed / self.magnitude
+        return [self.real * scale, self.imaginary * scale]
+
+    def envelopes(self, bands: Tensor) -> Tensor:
+        """Each band's level over short stretches, less its mean, at a length of about 1."""
+        levels = (self.magnitude.square() @ bands + _POWER_FLOOR).sqrt()
+        stretches = levels.unfold(1, min(levels.shape[1], _ENVELOPE_FRAMES), _ENVELOPE_FRAMES // 4)
+        centred = stretches - stretches.mean(dim=-1, keepdim=True)
+        return centred * (centred.square().sum(dim=-1, keepdim=True) + _ENVELOPE_FRAMES * _ENVELOPE_FLOOR).rsqrt()
 
 
 class SpectralLoss:
     def __init__(self, config: LossConfig, sample_rate: int, device: torch.device) -> None:
         self._config = config
         self._resolutions = [
-            _Resolution(
+            (
                 torch.hann_window(size, device=device),
                 hop,
-                torch.from_numpy(mel_filters(sample_rate, size, bands).T.copy()).to(device),
-                size == config.complex_fft_size,
+                torch.tensor(mel_filters(sample_rate, size, bands).T, device=device),
             )
             for size, hop, bands in config.resolutions
         ]
+        frequencies = torch.fft.rfftfreq(config.complex_fft_size, 1 / sample_rate, device=device)
+        thirds = (3 * (frequencies / 150).log2()).round()
+        self._bands = (thirds[:, None] == torch.arange(_ENVELOPE_BANDS, device=device)).float()
 
     def __call__(self, decoded: Tensor, source: Tensor) -> dict[str, Tensor]:
-        """Weighted terms for two batches [clips, samples]."""
+        """Weighted terms for two batches [clips, samples], summed over the resolutions."""
         config = self._config
-        terms = dict.fromkeys(("magnitude", "mel", "complex"), decoded.new_zeros(()))
-        for resolution in self._resolutions:
-            ours, theirs = resolution.views(decoded), resolution.views(source)
-            terms["magnitude"] = terms["magnitude"] + config.magnitude * functional.mse_loss(ours[0], theirs[0])
-            terms["mel"] = terms["mel"] + config.mel * functional.l1_loss(ours[1], theirs[1])
-            for our_plane, their_plane in zip(ours[2:], theirs[2:], strict=True):
-                terms["complex"] = terms["complex"] + config.complex / 2 * functional.mse_loss(our_plane, their_plane)
-        return terms
+        terms: defaultdict[str, list[Tensor]] = defaultdict(list)
+        for window, hop, filters in self._resolutions:
+            ours, theirs = (_Spectrogram.of(audio, window, hop) for audio in (decoded, source))
+            terms["magnitude"].append(functional.mse_loss(ours.compressed, theirs.compressed))
+            terms["mel"].append(functional.l1_loss(ours.log_mel(filters), theirs.log_mel(filters)))
+            if len(window) == config.complex_fft_size:
+                planes = zip(ours.compressed_planes(), theirs.compressed_planes(), strict=True)
+                terms["complex"] += [functional.mse_loss(*pair) / 2 for pair in planes]
+                if config.envelope:  # one less their correlation
+                    difference = ours.envelopes(self._bands) - theirs.envelopes(self._bands)
+                    terms["envelope"].append(difference.square().sum(dim=-1).mean() / 2)
+        return {name: getattr(config, name) * torch.stack(parts).sum() for name, parts in terms.items()}
 
 
 def commitment(assignments: list[Assignment]) -> Tensor:

@@ -1,4 +1,4 @@
-"""Muon for the matrices and AdamW for the rest."""
+"""Muon for the matrices and Adam for the rest, or Adam for all."""
 
 import torch
 from torch import Tensor
@@ -15,23 +15,25 @@ class Optimiser:
     """torch's own Muon always iterates in bfloat16, which is very slow on a CPU that lacks it."""
 
     def __init__(self, parameters: dict[str, Tensor], config: OptimiserConfig, dtype: torch.dtype) -> None:
-        self._parameters, self._config, self._dtype = list(parameters.values()), config, dtype
-        self._matrices = {key: tensor for key, tensor in parameters.items() if _is_matrix(tensor)}
+        self._parameters, self._config, self._dtype = parameters, config, dtype
+        self._matrices = {
+            key: tensor for key, tensor in parameters.items() if config.kind == "muon" and _is_matrix(tensor)
+        }
         self._others = {key: tensor for key, tensor in parameters.items() if key not in self._matrices}
         self._momenta = {key: torch.zeros_like(tensor) for key, tensor in self._matrices.items()}
-        self._adam = torch.optim.AdamW(self._others.values(), betas=(0.9, 0.99), weight_decay=0, fused=True)
+        self._adam = torch.optim.AdamW(self._others.values(), betas=config.betas, weight_decay=0, fused=True)
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> bool:
         """Apply and clear the gradients. Returns False, with nothing changed, if they were not finite."""
-        finite = bool(torch.nn.utils.clip_grad_norm_(self._parameters, self._config.clip_norm).isfinite())
+        finite = bool(torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._config.clip_norm).isfinite())
         if finite:
             self._adam.param_groups[0]["lr"] = learning_rate
             self._adam.step()
             for key, matrix in self._matrices.items():
                 if matrix.grad is not None:
                     self._muon(matrix, matrix.grad, self._momenta[key], learning_rate)
-        for parameter in self._parameters:
+        for parameter in self._parameters.values():
             parameter.grad = None
         return finite
 
@@ -43,12 +45,17 @@ class Optimiser:
         matrix.add_(update.float(), alpha=-learning_rate * _UPDATE_RMS * max(direction.shape) ** 0.5)
 
     def state(self) -> dict[str, Tensor]:
-        tensors = {f"momentum/{key}": tensor for key, tensor in self._momenta.items()}
+        """The parameters too."""
+        tensors = {f"weights/{key}": tensor for key, tensor in self._parameters.items()}
+        tensors |= {f"momentum/{key}": tensor for key, tensor in self._momenta.items()}
         for key, parameter in self._others.items():
             tensors |= {f"adam/{key}/{name}": value for name, value in self._adam.state[parameter].items()}
         return tensors
 
+    @torch.no_grad()
     def restore(self, tensors: dict[str, Tensor]) -> None:
+        for key, parameter in self._parameters.items():
+            parameter.copy_(tensors[f"weights/{key}"])
         for key, momentum in self._momenta.items():
             momentum.copy_(tensors[f"momentum/{key}"])
         for name, value in tensors.items():

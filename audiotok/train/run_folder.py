@@ -14,6 +14,8 @@ from audiotok.checkpoints.saving import CONFIG_FILE, WEIGHTS_FILE
 from audiotok.core.errors import AudiotokError, blame
 from audiotok.core.files import Output
 
+LOG_FILE = "log.jsonl"
+
 
 @dataclass
 class Position:
@@ -24,41 +26,40 @@ class Position:
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, recipe: dict[str, Any]) -> None:
+        """`recipe` is all that makes one run differ from another."""
+        self.path, self._recipe = path, json.loads(json.dumps(recipe, default=str))
         self.cache = path / ".training" / "audio"
         self._state = path / ".training" / "state.safetensors"
-        self._log = path / "log.jsonl"
+        self._log = path / LOG_FILE
 
-    def resume(self, recipe: dict[str, Any], *, overwrite: bool) -> tuple[Position, dict[str, Tensor] | None]:
+    def resume(self, *, overwrite: bool) -> tuple[Position, dict[str, Tensor] | None]:
         """Where an earlier run of the same recipe stopped. Anything else in the way is an error."""
         with blame(self.path):
             if overwrite:
                 self._state.unlink(missing_ok=True)
             elif self._state.exists():
-                return self._read_state(recipe)
+                return self._read_state()
             elif any((self.path / name).exists() for name in (CONFIG_FILE, WEIGHTS_FILE, self._log.name)):
                 raise AudiotokError("already holds a checkpoint; choose another folder, or pass --overwrite")
         return Position(), None
 
-    def _read_state(self, recipe: dict[str, Any]) -> tuple[Position, dict[str, Tensor]]:
+    def _read_state(self) -> tuple[Position, dict[str, Tensor]]:
         try:
             with safetensors.safe_open(self._state, framework="pt") as file:
                 saved = json.loads(file.metadata()["run"])
         except safetensors.SafetensorError as error:
             raise AudiotokError("its training state is damaged; pass --overwrite to start again") from error
-        if changed := [
-            name for name, value in json.loads(json.dumps(recipe)).items() if saved["recipe"][name] != value
-        ]:
+        if changed := [name for name, value in self._recipe.items() if saved["recipe"][name] != value]:
             raise AudiotokError(
                 f"holds a run with another {' and '.join(changed)}; choose another folder, "
                 "or pass --overwrite to start again"
             )
         return Position(**saved["position"]), safetensors.torch.load_file(self._state)
 
-    def save_state(self, recipe: dict[str, Any], position: Position, tensors: dict[str, Tensor]) -> None:
+    def save_state(self, position: Position, tensors: dict[str, Tensor]) -> None:
         stored = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
-        run = json.dumps({"recipe": recipe, "position": asdict(position)})
+        run = json.dumps({"recipe": self._recipe, "position": asdict(position)})
         Output(self._state, overwrite=True).write(safetensors.torch.save(stored, {"run": run}))
 
     def write_log(self, position: Position, record: dict[str, Any]) -> None:

@@ -6,19 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from audiotok.checkpoints.loading import find_family
-from audiotok.core.blocks import Array, join
+from audiotok.core.blocks import Array
 from audiotok.families.family import Settings
-from audiotok.nn.quantizers import Assignment
-from audiotok.nn.stream import State
-from audiotok.nn.weights import Weights
-from audiotok.quality.metrics import Scores
-from audiotok.runner import Runner
-from audiotok.train.batches import Batch
+from audiotok.quality.metrics import Scores, codebook_use
+from audiotok.train.adversary import Adversary
+from audiotok.train.batches import Batch, clip_samples
 from audiotok.train.codebooks import CodebookLearner
 from audiotok.train.config import TrainConfig
-from audiotok.train.losses import SpectralLoss, commitment
+from audiotok.train.losses import SpectralLoss
+from audiotok.train.nemo_losses import NemoLoss
 from audiotok.train.optimiser import Optimiser
+from audiotok.train.student import Student
+from audiotok.train.team import Team
 
 _CACHED_SAMPLES = 100_000
 
@@ -31,78 +30,84 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 class Trainer:
     def __init__(
-        self, settings: Settings, initial: dict[str, Tensor] | None, config: TrainConfig, device: torch.device
+        self, settings: Settings, initial: dict[str, Tensor], config: TrainConfig, team: Team, *, fresh: bool
     ) -> None:
-        self.settings, self._config, self._device = settings, config, device
-        self._family = find_family(settings)
-        torch.manual_seed(config.seed)
-        weights = Weights(initial and {key: tensor.clone() for key, tensor in initial.items()}, device)
-        self.codec = self._family.build(settings, weights)
-        self.tensors = {key: tensor.requires_grad_() for key, tensor in weights.taken.items()}
-        self.uses_bfloat16 = has_fast_bfloat16(device) if config.precision == "auto" else config.precision == "bfloat16"
-        self._loss = SpectralLoss(config.loss, self.codec.spec.sample_rate, device)
-        dtype = torch.bfloat16 if self.uses_bfloat16 else torch.float32
-        self._optimiser = Optimiser(self.tensors, config.optimiser, dtype)
-        self._codebooks = CodebookLearner(fresh=initial is None)
+        self._config, self._device = config, team.device
+        self.student = Student(settings, initial, config, team.device)
+        self.spec, self._shared = self.student.codec.spec, team.synchronised(self.student)
+        self.uses_bfloat16 = (
+            has_fast_bfloat16(team.device) if config.precision == "auto" else config.precision == "bfloat16"
+        )
+        rate, dtype = self.spec.output_rate, torch.bfloat16 if self.uses_bfloat16 else torch.float32
+        self._losses = SpectralLoss(config.loss, rate, team.device), NemoLoss(config.loss, rate, team.device)
+        self._optimiser = Optimiser(self.student.trainable(), config.optimiser, dtype)
+        self._codebooks = CodebookLearner(team, fresh=fresh)
+        self._parts: dict[str, Optimiser | CodebookLearner] = {"codec": self._optimiser, "codebooks": self._codebooks}
+        self._adversary = None
+        if config.adversarial:
+            shortest = clip_samples(config.data, self.spec) - self.spec.output_samples(self.spec.hop)
+            self._adversary = Adversary(config.adversarial, rate, shortest, team)
+            self._parts["discriminators"] = self._adversary.optimiser
 
-    def step(self, batch: Batch, learning_rate: float, random: np.random.Generator) -> dict[str, float] | None:
+    def step(self, batch: Batch, number: int, learning_rate: float) -> dict[str, float] | None:
         """Returns the terms of the loss, or None if the gradient was not finite and the batch was passed over."""
+        random = np.random.default_rng([self._config.seed, number])  # the same in every process
         torch.manual_seed(int(random.integers(2**31)))
-        audio, gain = (torch.from_numpy(each).to(self._device) for each in (batch.audio, batch.gain))
-        kept = torch.from_numpy(self._kept_codebooks(len(audio), random)).to(self._device)
-        assignments: list[Assignment] = []
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self.uses_bfloat16):
-            latents = self.codec.encoder((audio * gain)[..., None], State(), True)
-            quantized = self.codec.quantizer.straight_through(latents, kept, assignments)
-            decoded = self.codec.decoder(quantized, State(condition=kept - 1), True)[..., 0].float() / gain
+        arrays = batch.audio, batch.gain, self._kept_codebooks(len(batch.audio), random)
+        audio, gain, kept = (torch.from_numpy(each).to(self._device) for each in arrays)
+        precision = torch.autocast(self._device.type, torch.bfloat16, enabled=self.uses_bfloat16)
+        with precision:
+            decoded, others = self._shared(audio, gain, kept)
+        audio = audio[:, : decoded.shape[1]]
+        if self._adversary:
+            others |= self._adversary.terms(decoded, audio, number, precision)
         terms, gradient = self._reconstruction(decoded.detach(), audio)
-        objective = (decoded * gradient).sum()
-        if assignments:
-            pull = self._config.loss.commitment * commitment(assignments)
-            objective, terms["commitment"] = objective + pull, pull.item()
-        objective.backward()
+        sum(others.values(), (decoded * gradient).sum()).backward()
         if not self._optimiser.step(learning_rate):
             return None
-        self._codebooks.update(assignments)
-        return {"loss": sum(terms.values()), **terms}
+        if not self._config.freeze_encoder:
+            self._codebooks.update(self.student.assignments)
+        return {"loss": sum(terms.values()), **terms, **{name: term.item() for name, term in others.items()}}
+
+    def _terms(self, decoded: Tensor, audio: Tensor) -> dict[str, Tensor]:
+        return {name: term for loss in self._losses for name, term in loss(decoded, audio).items()}
 
     def _reconstruction(self, decoded: Tensor, audio: Tensor) -> tuple[dict[str, float], Tensor]:
         """The loss's terms and gradient. A CPU takes a few clips at a time, so that their spectra stay in cache."""
         cached_clips = max(1, _CACHED_SAMPLES * torch.get_num_threads() // audio.shape[1])
         clips = cached_clips if self._device.type == "cpu" else len(audio)
         totals: defaultdict[str, float] = defaultdict(float)
-        gradients = []
+        gradients: list[Tensor] = []
         for ours, theirs in zip(decoded.split(clips), audio.split(clips), strict=True):
-            terms, share = self._loss(ours.requires_grad_(), theirs), len(ours) / len(audio)
+            terms, share = self._terms(ours.requires_grad_(), theirs), len(ours) / len(audio)
             gradients += torch.autograd.grad(share * torch.stack(list(terms.values())).sum(), ours)
             for name, term in terms.items():
                 totals[name] += share * term.item()
         return totals, torch.cat(gradients)
 
     def _kept_codebooks(self, clips: int, random: np.random.Generator) -> Array:
-        total = len(self.codec.spec.codebook_sizes)
-        dropping = random.random(clips) < self._config.codebook_dropout
+        total = len(self.spec.codebook_sizes)
+        dropping = random.random(clips) < self._config.codebook_dropout * self.spec.prefixes_decode
         return np.where(dropping, random.integers(1, total + 1, clips), total)
 
     def validate(self, clips: list[Array]) -> dict[str, float | None]:
-        """Scores through the inference path, with all codebooks."""
-        frozen = Weights({key: tensor.detach() for key, tensor in self.tensors.items()}, self._device)
-        runner, spec = Runner(self._family.build(self.settings, frozen), self._device), self.codec.spec
-        scores, losses = Scores(spec.sample_rate), []
+        """The reconstruction loss and the scores, with all codebooks. `codebook_use` is the least used one's."""
+        tokenizer, scores, losses, codes = self.student.tokenizer(), Scores(self.spec.output_rate), [], []
         for clip in clips:
-            (decoded,) = join(runner.decode(runner.encode([clip[None, None]], len(spec.codebook_sizes))))
+            tokens = tokenizer.encode(clip, self.spec.output_rate)
+            decoded = tokenizer.decode(tokens)
             scores.add(clip[None], decoded)
             pair = (torch.from_numpy(each).to(self._device) for each in (decoded, clip[None]))
-            losses.append(sum(term.item() for term in self._loss(*pair).values()))
-        return {"loss": float(np.mean(losses)), **scores.result()}
+            losses.append(sum(term.item() for term in self._terms(*pair).values()))
+            codes.append(tokens.codes)
+        use = min(codebook_use(np.concatenate(codes, axis=1), self.spec.codebook_sizes))
+        return {"loss": float(np.mean(losses)), **scores.result(), "codebook_use": use}
 
     def state(self) -> dict[str, Tensor]:
-        weights = {f"weights/{key}": tensor for key, tensor in self.tensors.items()}
-        return weights | self._optimiser.state() | self._codebooks.state()
+        return {f"{name}/{key}": tensor for name, part in self._parts.items() for key, tensor in part.state().items()}
 
-    @torch.no_grad()
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        for key, tensor in self.tensors.items():
-            tensor.copy_(tensors[f"weights/{key}"])
-        self._optimiser.restore(tensors)
-        self._codebooks.restore(tensors)
+        for name, part in self._parts.items():
+            part.restore(
+                {key.partition("/")[2]: tensor for key, tensor in tensors.items() if key.startswith(f"{name}/")}
+            )

@@ -101,4 +101,6 @@ def _mean(first: Tensor, *others: Tensor) -> Tensor:
 
 
 def clamp(x: Tensor) -> Tensor:
-    return torch.clamp(x, -1, 1)
+    """In training the gradient passes, or an output past full scale could never come back."""
+    clamped = torch.clamp(x, -1, 1)
+    return x + (clamped - x).detach() if x.requires_grad else clamped

@@ -1,0 +1,60 @@
+"""NeMo's reconstruction losses, on batches [clips, samples]."""
+
+import torch
+from torch import Tensor
+
+from audiotok.core.mel import mel_filters
+from audiotok.nn.framing import PadMode, pad_rows
+from audiotok.nn.spectral import power
+from audiotok.train.config import LossConfig
+
+_POWER_GUARD, _SI_SDR_EPS = 1e-5, 1e-8
+
+
+def centred_stft(audio: Tensor, size: int, hop: int, mode: PadMode) -> Tensor:
+    """[clips, frames, bins], under a symmetric Hann window."""
+    padded = pad_rows(audio.float()[..., None], size // 2, size // 2, mode)[..., 0]
+    return torch.fft.rfft(padded.unfold(1, size, hop) * torch.hann_window(size, False, device=audio.device))
+
+
+def _magnitudes(audio: Tensor, size: int, hop: int, mode: PadMode) -> Tensor:
+    return (power(centred_stft(audio, size, hop, mode)) + _POWER_GUARD).sqrt()
+
+
+def negative_si_sdr(decoded: Tensor, source: Tensor) -> Tensor:
+    decoded, source = (each - each.mean(dim=1, keepdim=True) for each in (decoded, source))
+    share = ((decoded * source).sum(dim=1) + _SI_SDR_EPS) / (source.square().sum(dim=1) + _SI_SDR_EPS)
+    explained = share[:, None] * source
+    energies = (each.square().sum(dim=1) + _SI_SDR_EPS for each in (explained, explained - decoded))
+    return -10 * (next(energies) / next(energies)).log10().mean()
+
+
+class NemoLoss:
+    def __init__(self, config: LossConfig, sample_rate: int, device: torch.device) -> None:
+        self._config = config
+        self._filters = [
+            torch.from_numpy(mel_filters(sample_rate, size, bands).T).to(device)
+            for size, _, bands in config.log_resolutions
+        ]
+
+    def __call__(self, decoded: Tensor, source: Tensor) -> dict[str, Tensor]:
+        """The weighted terms whose weights are not zero. Spectral ones are means over the resolutions."""
+        config, pair = self._config, (decoded, source)
+        terms: dict[str, list[Tensor]] = {name: [] for name in ("mel_l1", "mel_l2", "stft", "time", "si_sdr")}
+        for (size, hop, _), filters in zip(config.log_resolutions, self._filters, strict=True):
+            if config.mel_l1 or config.mel_l2:
+                mels = (
+                    _magnitudes(each, size, hop, "zeros")[:, : max(1, each.shape[1] // hop)] @ filters for each in pair
+                )
+                difference = torch.sub(*((mel + config.mel_guard).log() for mel in mels))
+                terms["mel_l1"].append(difference.abs().mean())
+                terms["mel_l2"].append(difference.square().mean())
+            if config.stft:
+                logs = ((_magnitudes(each, size, hop, "reflect") + config.stft_guard).log() for each in pair)
+                terms["stft"].append(torch.sub(*logs).abs().mean())
+        if config.time:
+            terms["time"].append((decoded - source).abs().mean())
+        if config.si_sdr:
+            terms["si_sdr"].append(negative_si_sdr(decoded, source))
+        weights = {name: getattr(config, name) for name, values in terms.items() if values}
+        return {name: weight * torch.stack(terms[name]).mean() for name, weight in weights.items() if weight}

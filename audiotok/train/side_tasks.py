@@ -1,0 +1,103 @@
+"""Losses that shape what the tokens carry, beyond the sound itself."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from audiotok.core.errors import AudiotokError
+from audiotok.nn.codec import Codec
+from audiotok.nn.quantizers import Assignment, Codebook
+from audiotok.nn.resampling import resampler
+from audiotok.train import speaker
+from audiotok.train.config import ContextConfig, DistillationConfig, SpeakerConfig, TrainConfig
+from audiotok.train.speech_model import speech_model
+
+_FEATURE_SCALE = 5  # brings a speech model's hidden states near the size of latents
+
+
+@dataclass(frozen=True)
+class Forward:
+    """One batch on its way through the codec. Audio is [clips, samples] at the decoder's rate."""
+
+    source: Tensor
+    latents: Tensor
+    quantized: Tensor
+    assignments: list[Assignment]
+    decoded: Tensor
+
+
+class Distillation(nn.Module):
+    """The quantized latents must predict one layer of a frozen speech model."""
+
+    def __init__(self, config: DistillationConfig, codec: Codec, device: torch.device) -> None:
+        super().__init__()
+        self.config, self.teacher = config, speech_model(config.speech_model, codec.spec.output_rate, device)
+        if config.layer >= self.teacher.layers:
+            raise AudiotokError(f"distillation.layer must be below {self.teacher.layers} for {config.speech_model}")
+        self.first = nn.Conv1d(codec.latent_width, config.width, 3, padding=1, padding_mode="replicate")
+        self.last = nn.Conv1d(config.width, self.teacher.width, 3, padding=1, padding_mode="replicate")
+
+    def forward(self, batch: Forward) -> Tensor:
+        target = self.teacher(batch.source)[self.config.layer].mT / _FEATURE_SCALE
+        hidden = functional.leaky_relu(self.first(batch.quantized.mT))
+        predicted = self.last(functional.interpolate(hidden.float(), target.shape[2], mode="linear"))
+        return self.config.weight * functional.mse_loss(predicted.float(), target.float())
+
+
+class SpeakerConsistency(nn.Module):
+    """A frozen speaker encoder must hear the same voice in the decoded audio."""
+
+    def __init__(self, config: SpeakerConfig, codec: Codec, device: torch.device) -> None:
+        super().__init__()
+        self.weight, self.encoder = config.weight, speaker.load_speaker_encoder(config.checkpoint)
+        self.resample = resampler(codec.spec.output_rate, speaker.SAMPLE_RATE, device)
+
+    def forward(self, batch: Forward) -> Tensor:
+        theirs, ours = (self.encoder(self.resample(audio)).float() for audio in (batch.source, batch.decoded))
+        return -self.weight * functional.cosine_similarity(ours, theirs).mean()
+
+
+class Context(nn.Module):
+    """The first codebook's ids must be predictable from the latents before them, or around a masked stretch."""
+
+    def __init__(self, config: ContextConfig, codec: Codec, codebook: Codebook) -> None:
+        super().__init__()
+        self.config, width = config, config.width
+        layer = nn.TransformerEncoderLayer(width, config.heads, 4 * width, dropout=0, batch_first=True, norm_first=True)
+        self.first, self.last = nn.Linear(codec.latent_width, width), nn.Linear(width, codebook.rows().shape[1])
+        self.layers = nn.TransformerEncoder(layer, config.layers, nn.LayerNorm(width), enable_nested_tensor=False)
+
+    def forward(self, batch: Forward) -> Tensor:
+        latents, (clips, frames, _), first = batch.latents, batch.latents.shape, batch.assignments[0]
+        positions, mask = torch.arange(frames, device=latents.device), None
+        if self.config.task == "next":
+            latents, scored = functional.pad(latents, (0, 0, 1, -1)), positions.expand(clips, -1) >= 0
+            mask = nn.Transformer.generate_square_subsequent_mask(frames, latents.device)
+        else:
+            length = max(1, round(self.config.masked_share * frames))
+            starts = torch.randint(frames - length + 1, (clips, 1)).to(latents.device)
+            scored = (positions >= starts) & (positions < starts + length)
+            latents = latents * ~scored[..., None]
+        angles = positions[:, None] * torch.logspace(0, -4, self.config.width // 2, device=latents.device)
+        guesses = self.last(self.layers(self.first(latents) + torch.cat([angles.sin(), angles.cos()], dim=1), mask))
+        rows = first.codebook.rows().detach().clone()  # the codebook learner changes its own in place
+        closeness = 2 * guesses[scored].float() @ rows.T - rows.square().sum(dim=1)
+        return self.config.weight * functional.cross_entropy(closeness.float(), first.codes[scored.flatten()])
+
+
+def side_tasks(config: TrainConfig, codec: Codec, device: torch.device) -> nn.ModuleDict:
+    tasks: dict[str, nn.Module] = {}
+    if config.distillation:
+        tasks["distillation"] = Distillation(config.distillation, codec, device)
+    if config.speaker:
+        tasks["speaker"] = SpeakerConsistency(config.speaker, codec, device)
+    if config.context:
+        assignments: list[Assignment] = []
+        one_frame = torch.zeros(1, 1, codec.latent_width, device=device)
+        codec.quantizer.straight_through(one_frame, torch.ones(1, device=device), assignments)
+        if not assignments:
+            raise AudiotokError("the context loss needs a learned first codebook, and this model has FSQ")
+        tasks["context"] = Context(config.context, codec, assignments[0].codebook)
+    return nn.ModuleDict(tasks).to(device)

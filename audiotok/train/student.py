@@ -1,0 +1,62 @@
+"""Any family's codec as a torch module that can be trained."""
+
+import torch
+from torch import Tensor, nn
+
+from audiotok.checkpoints.loading import Model, find_family
+from audiotok.families.family import Settings
+from audiotok.nn.quantizers import Assignment
+from audiotok.nn.resampling import resampler
+from audiotok.nn.stream import State
+from audiotok.nn.weights import Weights
+from audiotok.tokenizer import Tokenizer
+from audiotok.train.config import TrainConfig
+from audiotok.train.losses import commitment
+from audiotok.train.side_tasks import Forward, side_tasks
+
+
+class Student(nn.Module):
+    """It hears and gives mono audio [clips, samples] at the decoder's rate."""
+
+    def __init__(
+        self, settings: Settings, initial: dict[str, Tensor], config: TrainConfig, device: torch.device
+    ) -> None:
+        super().__init__()
+        self.tensors = {key: nn.Parameter(tensor.to(device, copy=True)) for key, tensor in initial.items()}
+        self.codec_parameters, self._family = nn.ParameterList(self.tensors.values()), find_family(settings)
+        self.codec = self._family.build(settings, Weights(dict(self.tensors), device))
+        for key, tensor in self.tensors.items():
+            tensor.requires_grad_(not config.freeze_encoder or key.startswith(self.codec.decoder_keys))
+        self.settings, self._config, self._device = settings, config, device
+        self.tasks = side_tasks(config, self.codec, device)
+        self._to_input_rate = resampler(self.codec.spec.output_rate, self.codec.spec.sample_rate, device)
+        self.assignments: list[Assignment] = []  # of the last call
+
+    def forward(self, audio: Tensor, gain: Tensor, kept: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The decoded audio, at the level of `audio`, and the terms of the loss that need the codec's insides."""
+        codec, heard = self.codec, self._to_input_rate(audio)
+        if codec.spec.normalises:
+            gain = 1 / heard.square().mean(dim=1, keepdim=True).sqrt().clamp(min=1e-5)
+        self.assignments = []
+        latents = codec.encoder((heard * gain)[..., None].expand(-1, -1, codec.spec.channels), State(), True)
+        quantized = codec.quantizer.straight_through(latents, kept, self.assignments)
+        decoded = (
+            codec.decoder(quantized, State(condition=kept - 1), True).float().mean(dim=2)[:, : audio.shape[1]] / gain
+        )
+        batch = Forward(audio[:, : decoded.shape[1]], latents, quantized, self.assignments, decoded)
+        terms = {name: task(batch) for name, task in self.tasks.items()}
+        if self.assignments and not self._config.freeze_encoder:
+            terms["commitment"] = self._config.loss.commitment * commitment(self.assignments)
+        return decoded, terms
+
+    def trainable(self) -> dict[str, Tensor]:
+        named = self.tensors | {f"task.{name}": parameter for name, parameter in self.tasks.named_parameters()}
+        return {key: tensor for key, tensor in named.items() if tensor.requires_grad}
+
+    def tokenizer(self) -> Tokenizer:
+        """The model as it stands, on the inference path."""
+        weights = Weights({key: tensor.detach() for key, tensor in self.tensors.items()}, self._device)
+        codec = self._family.build(self.settings, weights)
+        return Tokenizer(
+            Model("in training", codec, len(codec.spec.codebook_sizes), "", "", self.settings, {}), self._device
+        )
