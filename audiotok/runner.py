@@ -3,7 +3,8 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -121,16 +122,29 @@ class Runner:
 
     def _call(self, step: Step, block: Array, states: list[State], final: bool) -> Iterator[Array]:
         outputs = []
-        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False), self._full_precision():
+        with torch.inference_mode(), _full_precision(self.device):
             for lane, state in zip(block, states, strict=True):
                 x = torch.from_numpy(lane.T.copy())[None].to(self.device)
                 outputs.append(_finite(step(x, state, final))[0].cpu().numpy().T)
         if outputs[0].size:
             yield np.stack(outputs)
 
-    def _full_precision(self) -> AbstractContextManager[object]:
-        # cuDNN convolves in TF32 unless told not to, which changes codes.
-        return torch.backends.cudnn.flags(True, allow_tf32=False) if self.device.type == "cuda" else nullcontext()
+
+@contextmanager
+def _full_precision(device: torch.device) -> Iterator[None]:
+    """cuDNN convolves in TF32 by default, and a training script may have lowered the rest. Either changes codes."""
+    backends: Any = torch.backends
+    on_gpu = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn
+    operators = on_gpu if device.type == "cuda" else (backends.mkldnn.matmul,)
+    lowered = [(each, each.fp32_precision) for each in operators if each.fp32_precision in ("tf32", "bf16")]
+    for each, _ in lowered:
+        each.fp32_precision = "ieee"
+    try:
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for each, precision in lowered:
+            each.fp32_precision = precision
 
 
 def _finite(x: Tensor) -> Tensor:

@@ -80,7 +80,7 @@ class Tokenizer:
         scales: list[Array] = []
         with _opened(audio, sample_rate) as source:
             pieces = self._pieces(replace(source, blocks=_measured(source.blocks, lengths)), channels, segments, scales)
-            codes = np.ascontiguousarray(join(self._encoded(pieces, codebooks, channels)))
+            codes = join(self._encoded(pieces, codebooks, channels))
             origin = Source(source.sample_rate, source.channels, sum(lengths), source.digest and source.digest())
         sizes = self.spec.codebook_sizes[:codebooks]
         layout = fsq.format_layout(self.spec.fsq[:codebooks]) if self.spec.fsq else None
@@ -190,7 +190,7 @@ class Tokenizer:
         dtype = fsq.code_dtype(self.spec.codebook_sizes[:codebooks])
         for piece in pieces:
             for codes in self._runner.encode(piece, codebooks, live=live):
-                yield (codes if channels == "split" else codes[0]).astype(dtype)
+                yield (codes if channels == "split" else codes[0]).astype(dtype, order="C")
 
     def _restored(self, pieces: Iterable[Piece], plan: Assembly, lanes: int, sample_rate: Rate | None) -> Audio:
         spec, source = self.spec, plan.source

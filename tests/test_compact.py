@@ -7,7 +7,7 @@ import pytest
 
 import audiotok
 from audiotok import Tokenizer, Tokens
-from audiotok.core.blocks import join
+from audiotok.core.blocks import join, resample
 from audiotok.core.catalog import CATALOG
 from audiotok.quality.metrics import Scores
 from tests.helpers import SYNTHETIC, read_wav
@@ -65,3 +65,11 @@ def test_its_look_ahead_is_bounded(compact):
     assert codes.shape[1] == 75 - 13
     assert next(compact.decode_stream(iter([codes, codes]))).shape[1] == (75 - 13 - 12) * 320 - 160
     assert join(compact.decode_stream([codes])).shape[1] == (75 - 13) * 320
+
+
+@pytest.mark.parametrize("rate", [8000, 16000, 22050, 44100, 48000])
+def test_any_rate_keeps_pitch_and_alignment(compact, rate):
+    (source,) = join(resample([read_wav(SYNTHETIC)[0]], 24000, rate))
+    (decoded,) = compact.decode(compact.encode(source, rate))
+    delays = range(-rate // 200, rate // 200)
+    assert abs(max(delays, key=lambda delay: source @ np.roll(decoded, delay))) <= 1

@@ -22,6 +22,7 @@ from tests.helpers import (
     contents,
     default_interrupt,
     edited_checkpoint,
+    peak_megabytes,
     speechlike,
     wait_until,
     write_corpus,
@@ -213,3 +214,19 @@ def test_info_counts_huge_codebooks_in_little_memory(cli, clip):
     cli("convert", "a.tok", "tokens/", "--to", "4x4^20")
     books = cli("info", "tokens", "--json").json["groups"][0]["codebooks"]
     assert [book["used"] for book in books] == [len(set(row)) for row in Tokens.load("tokens/a.tok").codes.tolist()]
+
+
+def test_eight_workers_need_no_network_with_a_full_cache(cli, monkeypatch):
+    write_corpus("in", 16)
+    cache = Path(os.environ["HF_HUB_CACHE"], "models--some--codec")
+    shutil.copytree(MIMI, cache / "snapshots" / ("c" * 40))
+    monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("made a request"))
+    assert cli("encode", "in", "out", "--model", f"some/codec@{'c' * 40}", "--jobs", 8, "--json").json["done"] == 16
+
+
+def test_one_long_file_among_short_ones_changes_neither_memory_nor_tokens():
+    write_corpus("in", 200)
+    alone = peak_megabytes("encode", "in", "alone")
+    write_wav("in/long.wav", np.tile(speechlike(8000 * 60, 8000), 30), 8000)
+    assert peak_megabytes("encode", "in", "together") < 1.2 * alone
+    assert contents("alone").items() < contents("together").items()

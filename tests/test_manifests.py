@@ -43,6 +43,7 @@ LISTS = {
     "from the working folder": ("list.txt", each_line(lambda line: f"data/{line}\n")),
     "spreadsheet with empty cells": ("list.csv", each_line(lambda line: f'"{line}";;\r\n') + ";;\r\n"),
     "table": ("list.csv", "Path,Text\n" + each_line(lambda line: f'"{line}","two\nlines, ""quoted"""\n')),
+    "table under a title": ("list.csv", "sep=;\nMy clips;;\n\nfile;text\n" + each_line(lambda line: f"{line};x\n")),
     "table with tabs": ("list.tsv", "speaker\tfile_name\n" + each_line(lambda line: f"x\t{line}\t\n")),
     "nemo": (
         "list.json",
@@ -102,6 +103,8 @@ def test_kaldis_commands_are_never_run_and_ids_never_leave_the_folder(fails):
         ("m.jsonl", '{"path": 5}', "must be text"),
         ("m.jsonl", '{"path": "audio/a.wav", "start": -1}', "start"),
         ("m.jsonl", '{"path": "audio/a.wav", "duration": 0}', "duration"),
+        ("m.jsonl", '{"path": "audio/a.wav", "start": Infinity}', "start"),
+        ("m.jsonl", '{"path": "audio/a.wav", "id": "\\ud800"}', "file name"),
         ("m.csv", "audio/a.wav;0,5", "0,5"),
         ("m.csv", "audio/a.wav;1;2", "more cells"),
         ("m.csv", '"audio/a.wav;1', "quote"),

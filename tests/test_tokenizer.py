@@ -1,5 +1,6 @@
 """The Python API."""
 
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from audiotok import AudiotokError, Tokenizer, Tokens, UsageError
+from audiotok import AudiotokError, Tokenizer, Tokens, UsageError, runner
 from audiotok.core.blocks import join
 from audiotok.core.spec import CodecSpec
 from tests.helpers import MIMI, read_wav, speechlike
@@ -173,3 +174,12 @@ def test_an_absent_device_is_refused():
         Tokenizer.load(MIMI, "gpu")
     with pytest.raises(AudiotokError, match="no cuda:99 device"):
         Tokenizer.load(MIMI, "cuda:99")
+
+
+def test_a_callers_lowered_precision_is_set_aside_and_then_restored(monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", "bf16")
+    for device, operator in (("cpu", torch.backends.mkldnn.matmul), ("cuda", torch.backends.cudnn.conv)):
+        before = operator.fp32_precision
+        with warnings.catch_warnings(action="ignore"), runner._full_precision(torch.device(device)):
+            assert operator.fp32_precision == "ieee" != before
+        assert operator.fp32_precision == before

@@ -194,10 +194,10 @@ def test_a_frozen_encoder_keeps_old_tokens_decoding(cli, fails, clip, case):
 
 @pytest.mark.parametrize("name", [name for name in READY if name != "semantic"])
 def test_each_ready_config_lowers_its_held_out_loss(cli, name):
-    cli("train", "data", "out", "--steps", 30, *shrunk(name), "--plot", "curves.png")
+    cli("train", "data", "out", "--steps", 30, *shrunk(name), "--plot")
     held_out = [line["held_out"]["loss"] for line in log() if "held_out" in line]
     assert held_out[-1] < held_out[0]
-    assert Path("curves.png").read_bytes().startswith(b"\x89PNG")
+    assert Path("out/curves.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize("task", ["next", "masked"])

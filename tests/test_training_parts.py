@@ -48,10 +48,16 @@ def test_adversarial_losses_have_nemos_values():
 
 
 def test_each_compressed_term_hears_its_own_fault():
-    loss, source = losses.SpectralLoss(LossConfig(envelope=1.0), 24000, CPU), torch.tensor(speechlike(24000))[None]
+    loss, source = (
+        losses.SpectralLoss(LossConfig(envelope=1.0, level=1.0), 24000, CPU),
+        torch.tensor(speechlike(24000))[None],
+    )
     assert all(term == 0 for term in loss(source, source).values())
     flipped, louder, late = loss(-source, source), loss(2 * source, source), loss(source.roll(3000), source)
-    assert flipped["complex"] > 0.1 > 1e-6 > flipped["magnitude"] + flipped["mel"] + flipped["envelope"]
+    assert (
+        flipped["complex"] > 0.1 > 1e-6 > flipped["magnitude"] + flipped["mel"] + flipped["envelope"] + flipped["level"]
+    )
+    assert louder["level"] > 0.05
     assert louder["mel"] > 0.9 and louder["envelope"] < 0.02 < 0.3 < late["envelope"]
 
 

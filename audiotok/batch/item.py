@@ -1,5 +1,6 @@
 """One unit of work, and what became of it."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -62,4 +63,8 @@ def safe_id(text: str) -> str:
     parts = re.split(r"[/\\]", text)
     if any(part in ("", ".", "..") for part in parts) or re.match(r"[A-Za-z]:[/\\]", text) or "\0" in text:
         raise AudiotokError(f"the id {text[:80]!r} is not a relative path inside the output folder; change it")
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        raise AudiotokError(f"the id {text[:80]!r} cannot be a file name in this locale; change it") from None
     return text

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ _PATH_KEYS = ("path", "audio_filepath", "audio_path", "audio", "wav", "file", "f
 _ID_KEYS = ("id", "utt_id", "key")
 _START_KEYS = ("start", "offset")
 _CODES_LINE = re.compile(r"(\S+)\s+\[\s*\[")
+_TITLE_LINES = 20
 _BLANK = " \t\r\n\ufeff\u00a0"
 _QUOTED = re.compile("[\"'\u201c](.*)[\"'\u201d]")
 
@@ -36,7 +38,9 @@ def read_manifest(path: str) -> list[Item]:
         for number, offset, line in lines:
             if not line.strip(f"{_BLANK},;") or line.startswith("#"):
                 continue
-            if suffix in ("csv", "tsv") and not items and not table and (table := _Table.headed_by(line)):
+            seeks_header = suffix in ("csv", "tsv") and not table and number <= _TITLE_LINES
+            if seeks_header and all(item.problem for item in items) and (table := _Table.headed_by(line)):
+                items.clear()  # those were a spreadsheet's titles
                 continue
             try:
                 row = table.row(line, (text for _, _, text in lines)) if table else _row(line, suffix)
@@ -75,7 +79,7 @@ def _row(line: str, suffix: str) -> _Row:
     line = line.strip(_BLANK)
     if suffix in ("json", "jsonl", "ndjson") or line.startswith('{"'):
         try:
-            row = json.loads(line.removesuffix(","), parse_constant=lambda _: None)  # pandas writes NaN for a gap
+            row = json.loads(line.removesuffix(","), parse_constant=_json_number, parse_float=_json_number)
         except (ValueError, RecursionError) as error:
             raise AudiotokError(
                 f"is not valid JSON ({getattr(error, 'msg', error)}); write one object a line"
@@ -93,6 +97,11 @@ def _row(line: str, suffix: str) -> _Row:
     if path[0].endswith("|") or path[0].startswith("|"):
         raise AudiotokError("is a command, and audiotok never runs one; list the audio file itself, in any format")
     return {"id": name, "path": _unquoted(path[0])}
+
+
+def _json_number(text: str) -> float | str | None:
+    """pandas writes NaN for a gap. An infinity stays text, since standard JSON has none."""
+    return None if text == "NaN" else float(text) if math.isfinite(float(text)) else text
 
 
 def _unquoted(text: str) -> str:

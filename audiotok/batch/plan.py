@@ -90,7 +90,8 @@ def check_target(target: str | None) -> None:
 def make_plan(source: str, target: str | None, inputs: Inputs, formats: tuple[str, ...], asked: str | None) -> Plan:
     """`formats` are those that the output may have, and `asked` is the user's choice among them."""
     check_target(target)
-    items, is_one_file = inputs.find(source, target)
+    # Outputs below IN must not become the next run's inputs.
+    items, is_one_file = inputs.find(source, target if inputs.are_audio == (formats[0] in AUDIO_SUFFIXES) else None)
     is_folder = bool(target and target != PIPE and (os.path.isdir(target) or target.endswith(("/", os.sep))))
     if (
         target

@@ -15,6 +15,7 @@ class _Stopped(Exception):
 
 def main() -> NoReturn:
     tune_process()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     stopped_by: list[int] = []
 
     def stop(number: int, frame: FrameType | None) -> None:

@@ -21,9 +21,9 @@ def train(
         Path | None,
         Option(metavar="DIR", help="Keep the decoded audio here for other runs. [default: in OUT, until done]"),
     ] = None,
-    plot: Annotated[str | None, Option(metavar="PNG", help="Draw the training curves at the end.")] = None,
+    plot: Annotated[bool, Option("--plot", help="Draw the training curves in OUT/curves.png.")] = False,
     device: options.Device = "auto",
-    overwrite: options.Overwrite = False,
+    overwrite: Annotated[bool, Option("--overwrite", "-f", help="Start again, in place of the run in OUT.")] = False,
     quiet: options.Quiet = False,
     as_json: options.Json = False,
 ) -> None:
@@ -35,7 +35,6 @@ def train(
     audiotok encode talk.wav talk.tok --model my-codec/
     """
     from audiotok.core.files import Output
-    from audiotok.core.formats import choose_format
     from audiotok.quality.plot import check_plotting
     from audiotok.train import loop
     from audiotok.train.config import read_config
@@ -44,8 +43,7 @@ def train(
 
     set_quiet(quiet)
     budget, recipe = loop.Budget(steps, minutes), read_config(config)
-    if plot is not None:
-        choose_format(plot, None, ("png",))
+    if plot:
         check_plotting()
     with reporting() as progress:
         scores = loop.train(
@@ -54,7 +52,7 @@ def train(
     if scores is None:
         return
     if plot:
-        Output(plot, overwrite=overwrite).write(curves_png((out / LOG_FILE).read_text()))
+        Output(out / "curves.png", overwrite=True).write(curves_png((out / LOG_FILE).read_text()))
     log.info("%s: trained; use it with --model", out)
     if as_json:
         print_json(scores)

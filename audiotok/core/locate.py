@@ -18,7 +18,7 @@ _WEIGHT_FILES = (
     *("*.nemo", "model.safetensors", "model.pth", "xy_tokenizer.ckpt", "MOSS_TTSD_tokenizer"),
     *("*.safetensors", "*.ckpt", "*.pth", "*.th", "pytorch_model.bin"),
 )
-_CONFIG_FILES = ("config.yaml", "xy_tokenizer*.yaml", "MOSS_TTSD_tokenizer.yaml", "config.json")
+_YAML_FILES = ("config.yaml", "xy_tokenizer*.yaml", "MOSS_TTSD_tokenizer.yaml")
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,17 @@ def _at(path: Path, name: str, entry: NamedModel | None = None) -> Location:
     weights = _pick(files, _WEIGHT_FILES) if path.is_dir() or is_config else path.name
     if not weights:
         raise AudiotokError(f"holds no weights; expected one of {', '.join(_WEIGHT_FILES)}")
-    config = path.name if is_config else _pick(files, _CONFIG_FILES)
+    config = path.name if is_config else _pick_config(files, weights)
     return Location(name, folder / weights, folder / config if config else None, entry)
+
+
+def _pick_config(files: Collection[str], weights: str) -> str | None:
+    """A .nemo holds its own. Beside safetensors, a YAML file is more likely a training config."""
+    if weights.lower().endswith(".nemo"):
+        return None
+    return _pick(
+        files, ("config.json", *_YAML_FILES) if weights.endswith(".safetensors") else (*_YAML_FILES, "config.json")
+    )
 
 
 def _pick(files: Collection[str], patterns: tuple[str, ...]) -> str | None:
@@ -101,7 +110,7 @@ def _download(repository: str, revision: str | None) -> Path:
             raise AudiotokError("the repository holds no checkpoint that audiotok reads")
         log.info("downloading %s from huggingface.co", repository)
         # The weights come last, since they mark the snapshot as complete.
-        for name in filter(None, [_pick(files, _CONFIG_FILES), weights]):
+        for name in filter(None, [_pick_config(files, weights), weights]):
             path = hf_hub_download(repository, name, revision=revision)
     except AudiotokError:
         raise

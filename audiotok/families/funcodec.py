@@ -34,6 +34,11 @@ class ActivationParams:
 @dataclass(frozen=True)
 class NormParams:
     num_groups: int = 1
+    eps: float = 1e-5
+
+    def __post_init__(self) -> None:
+        if self.eps != 1e-5:
+            raise AudiotokError("the field norm_params.eps must be 1e-5")
 
 
 @dataclass(frozen=True)

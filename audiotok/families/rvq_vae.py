@@ -28,7 +28,7 @@ _MAX_MAGNITUDE = 100.0
 
 @dataclass(frozen=True)
 class Config:
-    """The defaults are the published model."""
+    """All that the upstream reads. The defaults are the published model."""
 
     latent_size: int = 512
     n_fft: int = 16
@@ -64,7 +64,7 @@ def _host(settings: Settings) -> Settings:
 
 
 def build(settings: Settings, weights: Weights) -> Codec:
-    config = parse(Config, _lookup(_host(settings), "model.codec_config") or {}, "codec_config")
+    config = parse(Config, _lookup(_host(settings), "model.codec_config") or {}, "codec_config", ignore_unknown=True)
     sample_rate = parse(int, _lookup(_host(settings), "data.target_sample_rate") or 22050, "target_sample_rate")
     weights.ignore("prvq._variance_list")
     books = weights / "prvq.mus_list"

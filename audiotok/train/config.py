@@ -40,7 +40,8 @@ class LossConfig:
     mel: float = 0.5
     complex: float = 4.0
     envelope: float = 0.0
-    complex_fft_size: int = 768  # the resolution of `complex` and `envelope`
+    level: float = 0.0
+    complex_fft_size: int = 768  # the resolution of `complex`, `envelope` and `level`
     # NeMo's terms.
     log_resolutions: tuple[tuple[int, int, int], ...] = tuple((2**n, 2**n // 4, 5 * 2 ** (n - 5)) for n in range(5, 11))
     mel_l1: float = 0.0

@@ -70,12 +70,15 @@ class _Spectrogram:
         scale = self.compressed / self.magnitude
         return [self.real * scale, self.imaginary * scale]
 
-    def envelopes(self, bands: Tensor) -> Tensor:
-        """Each band's level over short stretches, less its mean, at a length of about 1."""
-        levels = (self.magnitude.square() @ bands + _POWER_FLOOR).sqrt()
-        stretches = levels.unfold(1, min(levels.shape[1], _ENVELOPE_FRAMES), _ENVELOPE_FRAMES // 4)
-        centred = stretches - stretches.mean(dim=-1, keepdim=True)
-        return centred * (centred.square().sum(dim=-1, keepdim=True) + _ENVELOPE_FRAMES * _ENVELOPE_FLOOR).rsqrt()
+    def levels(self, bands: Tensor) -> Tensor:
+        return (self.magnitude.square() @ bands + _POWER_FLOOR).sqrt()
+
+
+def _envelopes(levels: Tensor) -> Tensor:
+    """Each band's level over short stretches, less its mean, at a length of about 1."""
+    stretches = levels.unfold(1, min(levels.shape[1], _ENVELOPE_FRAMES), _ENVELOPE_FRAMES // 4)
+    centred = stretches - stretches.mean(dim=-1, keepdim=True)
+    return centred * (centred.square().sum(dim=-1, keepdim=True) + _ENVELOPE_FRAMES * _ENVELOPE_FLOOR).rsqrt()
 
 
 class SpectralLoss:
@@ -104,9 +107,12 @@ class SpectralLoss:
             if len(window) == config.complex_fft_size:
                 planes = zip(ours.compressed_planes(), theirs.compressed_planes(), strict=True)
                 terms["complex"] += [functional.mse_loss(*pair) / 2 for pair in planes]
-                if config.envelope:  # one less their correlation
-                    difference = ours.envelopes(self._bands) - theirs.envelopes(self._bands)
-                    terms["envelope"].append(difference.square().sum(dim=-1).mean() / 2)
+                if config.envelope or config.level:
+                    our_levels, their_levels = ours.levels(self._bands), theirs.levels(self._bands)
+                    difference = _envelopes(our_levels) - _envelopes(their_levels)
+                    terms["envelope"].append(difference.square().sum(dim=-1).mean() / 2)  # one less their correlation
+                    # Where the phase is uncertain, the other terms are lowest for an output that is too quiet.
+                    terms["level"].append(functional.mse_loss(our_levels.sqrt(), their_levels.sqrt()))
         return {name: getattr(config, name) * torch.stack(parts).sum() for name, parts in terms.items()}
 
 
