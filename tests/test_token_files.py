@@ -26,6 +26,16 @@ def test_a_tok_is_an_ordinary_safetensors_file(cli, clip):
     assert [header["source"][name] for name in ("sample_rate", "channels", "samples")] == [24000, 1, 30011]
 
 
+@pytest.mark.parametrize("dtype", ["<i2", ">i4", "<i8", "<u2", "<f8"])
+def test_our_bytes_are_those_that_the_libraries_write(dtype):
+    codes, scales = np.arange(15).reshape(3, 5).astype(dtype), np.array([0.5], np.float32)
+    stored = Tokens(codes, scales=scales).stored()
+    ours = safetensors.numpy.load(b"".join(stored.parts("tok")))
+    assert (ours["codes"].tolist(), ours["codes"].dtype.name, ours["scales"]) == (codes.tolist(), codes.dtype.name, 0.5)
+    np.save("a.npy", codes.astype(ours["codes"].dtype))
+    assert b"".join(stored.parts("npy")) == Path("a.npy").read_bytes()
+
+
 def test_the_same_input_gives_the_same_bytes_under_the_given_name(cli, clip):
     for name in ("a.tok", "b.safetensors", "no-suffix", "C.NPY"):
         cli("encode", clip, name)
@@ -50,7 +60,7 @@ def test_save_replaces_nothing_unasked():
 
 @pytest.mark.parametrize("name", ["bad.tok", "bad.safetensors"])
 def test_any_cut_and_any_changed_byte_is_refused(mimi, clip, name):
-    data = mimi.encode(clip, segment=0.5).to_bytes()
+    data = b"".join(mimi.encode(clip, segment=0.5).parts())
     changed = [
         data[:at] + bytes([data[at] ^ flip]) + data[at + 1 :] for at in range(len(data)) for flip in (1, 0x29, 0xFF)
     ]

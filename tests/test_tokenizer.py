@@ -176,8 +176,9 @@ def test_an_absent_device_is_refused():
         Tokenizer.load(MIMI, "cuda:99")
 
 
-def test_a_callers_lowered_precision_is_set_aside_and_then_restored(monkeypatch):
-    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", "bf16")
+def test_a_callers_lowered_precision_is_set_aside_and_then_restored(request):
+    request.addfinalizer(lambda: setattr(torch.backends.mkldnn.matmul, "fp32_precision", "none"))
+    torch.backends.mkldnn.matmul.fp32_precision = "bf16"
     for device, operator in (("cpu", torch.backends.mkldnn.matmul), ("cuda", torch.backends.cudnn.conv)):
         before = operator.fp32_precision
         with warnings.catch_warnings(action="ignore"), runner._full_precision(torch.device(device)):

@@ -148,7 +148,7 @@ class EncodeJob(EncodingJob):
             spec = models.identity(self.model).spec
             check_bare(spec.normalises or bool(spec.segments(self.segment, self.overlap)), self.codes_only)
         tokens, output = self.encode(item, models, progress), self._output(item)
-        output.write(tokens.to_bytes(self.format, codes_only=self.codes_only))
+        output.write(*tokens.parts(self.format, codes_only=self.codes_only))
         return _finished(item, output, token_facts(tokens))
 
 
@@ -240,7 +240,7 @@ class ConvertJob(TokensJob):
                 raise UsageError("a .tok holds codes as they are; write arranged ids as .npy, .safetensors or .json")
             check_bare(tokens.needs_header, self.codes_only)
             ids = arrangement.apply(tokens.codes)
-            output.write(Stored(ids).to_bytes(self.format))
+            output.write(*Stored(ids).parts(self.format))
             return _finished(item, output, {"shape": list(ids.shape)})
-        output.write(tokens.to_bytes(self.format, codes_only=self.codes_only))
+        output.write(*tokens.parts(self.format, codes_only=self.codes_only))
         return _finished(item, output, token_facts(tokens))

@@ -71,7 +71,7 @@ def write_tar(file: BinaryIO, clips: Iterable[Clip], kinds: FieldKinds) -> None:
         for name, tokens in clips:
             key = quote(name).replace(".", "%2E").replace("__", "%5F_")  # WebDataset ends a key at its first dot
             record = json.dumps(_record(name, tokens, kinds)).encode()
-            for suffix, data in (("json", record), ("npy", tokens.stored().to_bytes("npy"))):
+            for suffix, data in (("json", record), ("npy", b"".join(tokens.stored().parts("npy")))):
                 member = tarfile.TarInfo(f"{key}.{suffix}")
                 member.size = len(data)
                 archive.addfile(member, io.BytesIO(data))

@@ -85,9 +85,9 @@ class Output:
         with blame(output_name(self.path)), self._open_stream() if self.is_stream else self._open_draft() as file:
             yield file
 
-    def write(self, data: bytes) -> None:
+    def write(self, *parts: bytes | memoryview) -> None:
         with self.open() as file:
-            file.write(data)
+            file.writelines(parts)
 
     def _open_stream(self) -> BinaryIO:
         return open(sys.stdout.fileno() if self.path == PIPE else self.path, "wb", closefd=self.path != PIPE)

@@ -6,6 +6,7 @@ import json
 import math
 import re
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -44,25 +45,35 @@ class Stored:
     @property
     def tensors(self) -> dict[str, Array]:
         tensors = {"codes": self.array} if self.scales is None else {"codes": self.array, "scales": self.scales}
-        return {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+        return {name: np.ascontiguousarray(tensor, tensor.dtype.newbyteorder("<")) for name, tensor in tensors.items()}
 
     def metadata(self) -> dict[str, Any]:
         """The header, with a checksum over it and the tensors."""
         fields = self.header.to_json() if self.header else {"format": FORMAT_VERSION}
         return {**fields, "checksum": _checksum(fields, self.tensors)}
 
-    def to_bytes(self, file_format: str) -> bytes:
+    def parts(self, file_format: str) -> list[bytes | memoryview]:
+        """The file's bytes, with no copy of the ids where the format allows."""
         if file_format == "json":
-            return json.dumps(self.array.tolist(), separators=(",", ":")).encode() + b"\n"
+            return [json.dumps(self.array.tolist(), separators=(",", ":")).encode(), b"\n"]
         if file_format == "npy":
-            buffer = io.BytesIO()
-            np.save(buffer, self.tensors["codes"], allow_pickle=False)
-            return buffer.getvalue()
-        # One key, because safetensors writes several in random order.
-        text = json.dumps(self.metadata(), sort_keys=True)
-        if len(text) > limits.MAX_HEADER_BYTES // 3:  # escaping can double it
-            raise AudiotokError(f"its fields are larger than the limit, {limits.MAX_HEADER_BYTES // 3 >> 10} KiB")
-        return safetensors.numpy.save(self.tensors, metadata={METADATA_KEY: text})
+            buffer, codes = io.BytesIO(), self.tensors["codes"]
+            np.lib.format.write_array_header_1_0(buffer, np.lib.format.header_data_from_array_1_0(codes))
+            return [buffer.getvalue(), codes.data]
+        # safetensors' own writer copies the tensors three times, which for hours of audio outweighs the model.
+        tensors = sorted(self.tensors.items(), key=lambda entry: -entry[1].itemsize)
+        ends = list(accumulate((tensor.nbytes for _, tensor in tensors), initial=0))
+        table: dict[str, Any] = {"__metadata__": {METADATA_KEY: json.dumps(self.metadata(), sort_keys=True)}}
+        for (name, tensor), offsets in zip(tensors, pairwise(ends), strict=True):
+            kind = f"{tensor.dtype.kind.upper()}{8 * tensor.itemsize}"
+            table[name] = {"dtype": kind, "shape": tensor.shape, "data_offsets": offsets}
+        text = json.dumps(table, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % 8)
+        if len(text) > limits.MAX_HEADER_BYTES:
+            raise AudiotokError(
+                f"its fields are larger than the limit for a header, {limits.MAX_HEADER_BYTES >> 20} MiB"
+            )
+        return [len(text).to_bytes(8, "little"), text, *(tensor.data for _, tensor in tensors)]
 
 
 def verified(tensors: dict[str, Array], metadata: dict[str, Any]) -> Stored:

@@ -46,13 +46,14 @@ class Tokens:
     ) -> None:
         """Write the file whole or not at all. A different file in its place is an error without `overwrite`."""
         with blame(output_name(path)):
-            data = self.to_bytes(choose_format(path, format, TOKEN_FORMATS), codes_only=codes_only)
-        Output(path, overwrite=overwrite).write(data)
+            parts = self.parts(choose_format(path, format, TOKEN_FORMATS), codes_only=codes_only)
+        Output(path, overwrite=overwrite).write(*parts)
 
-    def to_bytes(self, format: str = "tok", *, codes_only: bool = False) -> bytes:
+    def parts(self, format: str = "tok", *, codes_only: bool = False) -> list[bytes | memoryview]:
+        """The bytes of its file, in order."""
         if format in BARE_FORMATS:
             check_bare(self.needs_header, codes_only)
-        return self.stored().to_bytes(format)
+        return self.stored().parts(format)
 
     def stored(self) -> Stored:
         codes = validated(self.codes, self.header.codebook_sizes) if self.header else self.codes
