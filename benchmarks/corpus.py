@@ -13,10 +13,10 @@ from benchmarks.cold import AUDIOTOK, run_python
 
 COLUMNS = ["model", "job", "audio", "seconds", "times real time", "peak MB"]
 _RATE = 24000
-# The peer's best settings differ by machine, so each is tried, on every tenth clip to keep the run short.
-_PEER_SETTINGS = [(1, 1), (1, 4), (1, 16), (0, 1), (0, 4)]  # workers (0 for one a core), clips in a batch
+# The peer's best settings differ by machine, so each is tried, on every twentieth clip to keep the run short.
+_PEER_SETTINGS = [(1, 1), (1, 4), (0, 1), (0, 4)]  # workers (0 for one a core), clips in a batch
 _PEER_LOOP = """
-import glob, multiprocessing, os, sys, time
+import multiprocessing, os, sys, time
 import numpy, soundfile, torch
 from transformers import MimiModel
 from audiotok.core.locate import locate
@@ -29,7 +29,7 @@ def encode(paths):
     codes = model.encode(torch.nn.utils.rnn.pad_sequence(clips, True)[:, None], num_quantizers=8).audio_codes
     for path, clip, each in zip(paths, clips, codes):
         numpy.save(f"peer/{os.path.basename(path)}.npy", each[:, : -(-len(clip) // 1920)].numpy())
-paths = sorted(glob.glob("clips/*0.wav"), key=os.path.getsize, reverse=True)
+paths = sorted((f"clips/{i}.wav" for i in range(0, len(os.listdir("clips")), 20)), key=os.path.getsize, reverse=True)
 batches, started = [paths[at : at + batch] for at in range(0, len(paths), batch)], time.perf_counter()
 multiprocessing.Pool(workers).map(encode, batches, 1) if workers > 1 else list(map(encode, batches))
 open("peer/seconds", "w").write(str(time.perf_counter() - started))
@@ -65,7 +65,7 @@ def rows(name: str, model: str, source: Path, folder: Path, clips: int) -> Itera
     for workers, batch in _PEER_SETTINGS if name == "mimi" else ():
         _, peak = run_python(["-c", _PEER_LOOP, str(workers), str(batch)], folder)
         job = f"transformers, {'one process' if workers else 'a worker a core'}, batches of {batch}, without start-up"
-        yield _row(name, job, lengths[::10].sum() / _RATE, float((folder / "peer/seconds").read_text()), peak)
+        yield _row(name, job, lengths[::20].sum() / _RATE, float((folder / "peer/seconds").read_text()), peak)
 
 
 def resume_rows(folder: Path, files: int) -> Iterator[list[str]]:

@@ -24,7 +24,9 @@ def dnsmos(waveform: np.ndarray, sample_rate: int) -> float:
     return float(dnsmos.run(join(resample([waveform], sample_rate, 16000))[0].clip(-1, 1), 16000)["p808_mos"])
 
 
-def scores(tokenizer: Tokenizer, codebooks: int, folder: Path, gain: float, speech: bool, every: int) -> list[str]:
+def scores(
+    tokenizer: Tokenizer, codebooks: int, folder: Path, *, gain: float = 1, speech: bool = False, dnsmos_every: int = 1
+) -> dict[str, float]:
     """Source and result are compared at the source's rate, or at the model's where that is lower."""
     found = defaultdict(list)
     for index, name in enumerate(find_files(folder, AUDIO_SUFFIXES)):
@@ -41,9 +43,9 @@ def scores(tokenizer: Tokenizer, codebooks: int, folder: Path, gain: float, spee
             each.add(*pair)
         for metric, value in {**each.result(), "level": 20 * np.log10(decoded.std() / source.std())}.items():
             found[metric] += [] if value is None else [float(value)]
-        if speech and index % every == 0:
+        if speech and index % dnsmos_every == 0:
             found["dnsmos"].append(dnsmos(decoded / gain, rate))
-    return [format(statistics.fmean(found[metric]), form) if found[metric] else "" for metric, form in _FORMS.items()]
+    return {metric: statistics.fmean(values) for metric, values in found.items() if values}
 
 
 def main() -> None:
@@ -54,7 +56,6 @@ def main() -> None:
     parser.add_argument(
         "--gain", type=float, default=0, help="in dB, applied before encoding and undone before scoring"
     )
-    parser.add_argument("--dnsmos-every", type=int, default=1, metavar="N", help="score every N-th clip")
     options = parser.parse_args()
     print(
         "| audio | model | kbit/s | PESQ-WB | STOI | DNSMOS | mel distance | SI-SDR dB | level dB |\n"
@@ -64,7 +65,8 @@ def main() -> None:
     for folder in options.speech + options.other:
         for model, _, count in (each.rpartition(":") for each in options.models):
             tokenizer, is_speech = Tokenizer.load(model, "cpu"), folder in options.speech
-            cells = scores(tokenizer, int(count), folder, 10 ** (options.gain / 20), is_speech, options.dnsmos_every)
+            means = scores(tokenizer, int(count), folder, gain=10 ** (options.gain / 20), speech=is_speech)
+            cells = [format(means[metric], form) if metric in means else "" for metric, form in _FORMS.items()]
             row = [
                 folder.name,
                 f"{model}, {count} codebooks",
