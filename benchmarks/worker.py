@@ -37,6 +37,7 @@ class Worker:
 
     def run(self, direction: str, data: Array) -> tuple[float, Array, float]:
         """Seconds, the result, and the peak memory so far in MB."""
+        time.sleep(0.1)  # the last contender's threads spin for a while after its call
         return self._pool.submit(_timed, direction, data).result()
 
     def close(self) -> None:

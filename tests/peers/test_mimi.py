@@ -24,9 +24,12 @@ def tokenizer():
 
 @torch.inference_mode()
 def test_tokens_and_audio_equal_transformers(tokenizer, speech):
-    waveform, peer = recording(speech, 24000, 90.03), Transformers("mimi", 32)
-    tokens = tokenizer.encode(waveform, 24000, codebooks=32)
-    assert (tokens.codes == peer.encode(np.pad(waveform, (0, -len(waveform) % 1920)))).mean() >= 0.999
+    """Over five minutes: a near tie flips about one frame in 700, and one such frame is 0.1% of a single minute."""
+    peer, agreement = Transformers("mimi", 32), []
+    for waveform in np.split(recording(speech, 24000, 287.97), range(60 * 24000, 288 * 24000, 60 * 24000)):
+        tokens = tokenizer.encode(waveform, 24000, codebooks=32)
+        agreement.append(tokens.codes == peer.encode(np.pad(waveform, (0, -len(waveform) % 1920))))
+    assert np.hstack(agreement).mean() >= 0.999
     expected = peer.decode(tokens.codes)[:, : len(waveform)]
     assert 10 * np.log10(np.square(expected).sum() / np.square(tokenizer.decode(tokens) - expected).sum()) >= 80
 
