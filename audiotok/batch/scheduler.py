@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -23,11 +23,12 @@ class Worker:
 
     def __init__(self, attempt: Attempt, models: Models) -> None:
         self._attempt, self._models = attempt, models
-        self._threads = ThreadPoolExecutor(1 if attempt.only_judge else 2)
+        # Judging is too brief to pay for handing each item to a thread.
+        self._map: Callable[..., Iterator[Result | None]] = map if attempt.only_judge else ThreadPoolExecutor(2).map
 
     def run(self, batch: list[Item]) -> Outcome:
         try:
-            return list(self._threads.map(lambda item: self._attempt(item, self._models, Progress()), batch))
+            return list(self._map(lambda item: self._attempt(item, self._models, Progress()), batch))
         except AudiotokError as error:
             return error
 
