@@ -10,9 +10,8 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from audiotok.checkpoints.saving import CONFIG_FILE, WEIGHTS_FILE
+from audiotok.checkpoints.saving import CONFIG_FILE, WEIGHTS_FILE, save_tensors
 from audiotok.core.errors import AudiotokError, blame
-from audiotok.core.files import Output
 
 LOG_FILE = "log.jsonl"
 
@@ -40,7 +39,7 @@ class RunFolder:
                 self._state.unlink(missing_ok=True)
             elif self._state.exists():
                 return self._read_state()
-            elif any((self.path / name).exists() for name in (CONFIG_FILE, WEIGHTS_FILE, self._log.name)):
+            elif any((self.path / name).exists() for name in (CONFIG_FILE, WEIGHTS_FILE, LOG_FILE)):
                 raise AudiotokError("already holds a checkpoint; choose another folder, or pass --overwrite")
         return Position(), None
 
@@ -58,9 +57,8 @@ class RunFolder:
         return Position(**saved["position"]), safetensors.torch.load_file(self._state)
 
     def save_state(self, position: Position, tensors: dict[str, Tensor]) -> None:
-        stored = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
         run = json.dumps({"recipe": self._recipe, "position": asdict(position)})
-        Output(self._state, overwrite=True).write(safetensors.torch.save(stored, {"run": run}))
+        save_tensors(self._state, tensors, {"run": run})
 
     def write_log(self, position: Position, record: dict[str, Any]) -> None:
         line = json.dumps({"step": position.step, "seconds": round(position.seconds, 1), **record})
