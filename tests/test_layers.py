@@ -104,12 +104,13 @@ def test_a_skip_waits_for_its_branch_through_tiles():
 
 
 @needs_tuned
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(80))
 def test_toom_cook_equals_a_direct_convolution(monkeypatch, seed):
     random = np.random.default_rng(seed)
-    taps, dilation, points = int(random.integers(4, 13)), int(random.integers(1, 6)), int(random.integers(5, 11))
-    length = int(random.integers(2, min(taps, points - 1) + 1))
-    monkeypatch.setattr(toom_cook, "best_form", lambda *_: toom_cook.Form(points, length, -(-taps // length)))
+    taps, dilation, points = int(random.integers(2, 13)), int(random.integers(1, 6)), int(random.integers(4, 11))
+    forms = toom_cook.forms(taps, points)
+    monkeypatch.setattr(toom_cook, "best_form", lambda *_: forms[random.integers(len(forms))])
+    monkeypatch.setattr(convolution, "_GROUPED", seed % 2 * 10**9)
     weights, x = Weights(), torch.randn(2, (taps - 1) * dilation + int(random.integers(1, 70)), 6)
     layer = Conv(weights, 6, 5, taps, dilation=dilation)
     expected = functional.conv1d(x.mT, weights.taken["weight"], weights.taken["bias"].normal_(), dilation=dilation).mT

@@ -13,6 +13,7 @@ from audiotok.nn.stream import State
 # Counts of the weights in one tap's matrix.
 _WIDE = 1 << 16  # from here a product for each tap is as fast as a direct convolution, and needs no layout per shape
 _TOO_HEAVY = 1 << 20  # from here reading Toom-Cook's larger weights costs what its fewer multiplications save
+_GROUPED = 1 << 18  # up to this many at all points, one grouped convolution serves them, packed for each shape
 _FEW_CHANNELS = 2  # oneDNN works on 16 channels at once, so it wastes most of its effort on a waveform
 
 
@@ -68,13 +69,28 @@ class Convolution:
         taps, bias = self._by_tap()
         if self._outputs <= _FEW_CHANNELS:
             return partial(self._shifted_outputs, PackedProduct(taps.flatten(0, 1), None), bias)
-        if form:
-            matrices = enumerate(form.transform_weight(taps))
-            products = [PackedProduct(each, bias if at == toom_cook.BIAS_POINT else None) for at, each in matrices]
-            return partial(form.convolve, dilation=self._dilation, products=products)
-        return partial(
-            self._shifted_inputs, [PackedProduct(each, None if at else bias) for at, each in enumerate(taps)]
-        )
+        return self._toom_cook(form, taps, bias) if form else _ShiftedProducts(taps, bias, self._dilation)
+
+    def _toom_cook(self, form: toom_cook.Form, taps: Tensor, bias: Tensor | None) -> Callable[[Tensor, int], Tensor]:
+        weight, dilation = form.transform_weight(taps), self._dilation
+        biases = torch.zeros(form.points, self._outputs)
+        if bias is not None:
+            biases[toom_cook.BIAS_POINT] = bias
+        if weight.numel() <= _GROUPED:
+            image = weight.permute(0, 2, 3, 1).flatten(0, 1)[:, :, None]
+            grouped = DirectConvolution(lambda: (image, biases.flatten()), (1, 1), (1, dilation), form.points)
+
+            def multiply(values: Tensor) -> Tensor:
+                return grouped(values.view(1, 1, len(values), -1), True).view(-1, form.points, self._outputs)
+
+            return partial(form.convolve, dilation=dilation, multiply=multiply, by_point=False)
+        products = [_ShiftedProducts(*each, dilation) for each in zip(weight, biases, strict=True)]
+
+        def multiply_each(values: Tensor) -> Tensor:
+            count = values.shape[1] - (form.pieces - 1) * dilation
+            return torch.stack([product(rows, count) for product, rows in zip(products, values, strict=True)])
+
+        return partial(form.convolve, dilation=dilation, multiply=multiply_each, by_point=True)
 
     def _by_tap(self) -> WeightAndBias:
         """[taps, outputs, inputs], for the reshaped rows."""
@@ -89,13 +105,21 @@ class Convolution:
         shifted = [rows.narrow(0, tap * self._dilation, count) for tap in range(self._taps)]
         return self._on_windows(torch.cat(shifted, dim=1), True)
 
-    def _shifted_inputs(self, products: list[PackedProduct], rows: Tensor, count: int) -> Tensor:
-        total = products[0](rows[:count])
-        for tap, product in enumerate(products[1:], 1):
-            total = product(rows.narrow(0, tap * self._dilation, count), total)
-        return total
-
     def _shifted_outputs(self, product: PackedProduct, bias: Tensor | None, rows: Tensor, count: int) -> Tensor:
         by_tap = product(rows).split(self._outputs, dim=1)
         first, *others = (part.narrow(0, tap * self._dilation, count) for tap, part in enumerate(by_tap))
         return sum(others, first if bias is None else first + bias)
+
+
+class _ShiftedProducts:
+    """One product for each of `taps` [taps, outputs, inputs], on a shifted view of the rows."""
+
+    def __init__(self, taps: Tensor, bias: Tensor | None, dilation: int) -> None:
+        self._first, self._others = PackedProduct(taps[0], bias), [PackedProduct(each, None) for each in taps[1:]]
+        self._dilation = dilation
+
+    def __call__(self, rows: Tensor, count: int) -> Tensor:
+        total = self._first(rows[:count])
+        for tap, product in enumerate(self._others, 1):
+            total = product(rows.narrow(0, tap * self._dilation, count), total)
+        return total
