@@ -1,48 +1,43 @@
-"""The one loop that feeds blocks through a codec: the grid, the state, the flush and the device."""
+"""The one loop that feeds blocks through a codec: the grid, the state, the flush, and batches."""
 
 import os
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby, islice
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from audiotok.core.blocks import Array, regroup, split
-from audiotok.core.errors import AudiotokError, UsageError
-from audiotok.core.spool import spooled
+from audiotok.core.blocks import Array, join, regroup, split
+from audiotok.core.errors import AudiotokError
+from audiotok.core.lockstep import joint_call
+from audiotok.core.segments import Piece
+from audiotok.core.spec import Segments
+from audiotok.core.spool import Spool
+from audiotok.devices import block_seconds, full_precision
 from audiotok.nn import kernels
 from audiotok.nn.codec import Codec
 from audiotok.nn.stream import State
 
-BLOCK_SECONDS = 10
 HELD_SECONDS = 64  # up to here, a model that sees the whole recording holds it in memory instead of reading it again
 KERNELS_VARIABLE = "AUDIOTOK_KERNELS"
 # For Toom-Cook convolutions, whose rounding is inaudible but flips near ties. Live blocks are too short to gain.
 _ENCODING_POINTS, _DECODING_POINTS = 7, 10
 
-Step = Callable[[Tensor, State, bool], Tensor]
+Form = Literal["audio", "latents", "codes"]
 
 
-def choose_device(name: str | torch.device, local_rank: int | None = None) -> torch.device:
-    """With `local_rank`, the ranks of one machine take its GPUs in turn."""
-    available: dict[str, Callable[[], bool]] = {
-        "cuda": torch.cuda.is_available,
-        "mps": torch.backends.mps.is_available,
-        "cpu": lambda: True,
-    }
-    if name == "auto":
-        name = next(kind for kind, check in available.items() if check())
-    if name == "cuda" and local_rank is not None and available["cuda"]():
-        name = f"cuda:{local_rank % torch.cuda.device_count()}"
-    kind, colon, index = str(name).partition(":")
-    if kind not in available or (colon and not index.isdecimal()):
-        raise UsageError(f"the device must be auto, cpu, cuda, cuda:N or mps, not {name!r}")
-    if not available[kind]() or (kind == "cuda" and int(index or 0) >= torch.cuda.device_count()):
-        raise AudiotokError(f"torch finds no {name} device here; use --device cpu, or install a torch built for it")
-    return torch.device(kind, int(index)) if index else torch.device(kind)
+@dataclass(frozen=True)
+class Task:
+    """From one form to another. Codes come from the first `codebooks` codebooks."""
+
+    source: Form
+    target: Form
+    codebooks: int = 0
 
 
 class Runner:
@@ -58,96 +53,126 @@ class Runner:
         self.tuned = (
             device.type == "cpu" and os.environ.get(KERNELS_VARIABLE) != "plain" and kernels.tuned_kernels_work()
         )
-        self._block_frames = max(1, round(BLOCK_SECONDS * codec.spec.frame_rate))
+        self._block_frames = max(1, round(block_seconds(device) * codec.spec.frame_rate))
 
-    def encode(self, audio: Iterable[Array], codebooks: int, *, live: bool = False) -> Iterator[Array]:
-        def step(x: Tensor, state: State, final: bool) -> Tensor:
-            return self.codec.quantizer.encode(_finite(self.codec.encoder(x, state, final)), codebooks, state)
-
-        return self._run(step, audio, self.codec.spec.hop, _ENCODING_POINTS, live)
-
-    def decode(self, codes: Iterable[Array], *, live: bool = False) -> Iterator[Array]:
-        def step(x: Tensor, state: State, final: bool) -> Tensor:
-            state.condition = x.shape[2] - 1
-            return self.codec.decoder(self.codec.quantizer.decode(x.long(), state), state, final)
-
-        return self._run(step, codes, 1, _DECODING_POINTS, live)
-
-    def embed(self, audio: Iterable[Array]) -> Iterator[Array]:
-        return self._run(self.codec.encoder, audio, self.codec.spec.hop, _ENCODING_POINTS)
-
-    def quantize(self, latents: Iterable[Array], codebooks: int) -> Iterator[Array]:
-        return self._run(lambda x, state, _: self.codec.quantizer.encode(x, codebooks, state), latents, 1)
-
-    def dequantize(self, codes: Iterable[Array]) -> Iterator[Array]:
-        return self._run(lambda x, state, _: self.codec.quantizer.decode(x.long(), state), codes, 1)
-
-    def synthesize(self, latents: Iterable[Array]) -> Iterator[Array]:
-        return self._run(self.codec.decoder, latents, 1, _DECODING_POINTS)
-
-    def _run(
-        self, step: Step, blocks: Iterable[Array], frame_size: int, points: int = 0, live: bool = False
-    ) -> Iterator[Array]:
-        size = self._block_frames * frame_size
-        if not self.codec.sees_whole:
-            blocks = (part for block in blocks for part in split(block, size)) if live else regroup(blocks, size)
-            yield from self._one_pass(
-                step, blocks, 0 if live else size, lambda _: State(self.tuned, 0 if live else points)
-            )
+    def run_pieces(
+        self, task: Task, pieces: Iterable[Piece], segments: Segments | None, *, live: bool = False
+    ) -> Iterator[Piece]:
+        """Each piece by itself. Segments that fit a block together run as one batch, on a grid from the first."""
+        together = self._block_frames // self.codec.spec.frames(segments.length) if segments and not live else 0
+        if together < 2:
+            yield from (self.run(task, piece, live=live) for piece in pieces)
             return
-        with spooled(blocks) as spool:
-            if spool.length <= (held := round(HELD_SECONDS * self.codec.spec.frame_rate) * frame_size):
-                yield from self._one_pass(step, regroup(spool, held), held + 1, lambda _: State(self.tuned, points))
-                return
-            summaries: defaultdict[int, dict[object, object]] = defaultdict(dict)
-            withheld = True
-            while withheld:
-                withheld = yield from self._one_pass(
-                    step, regroup(spool, size), size, lambda lane: State(self.tuned, points, summaries=summaries[lane])
-                )
+        whole = map(join, pieces)
+        while group := list(islice(whole, together)):
+            for _, equal in groupby(group, key=lambda segment: segment.shape):
+                by_lane = [self._batch(task, list(lane)) for lane in zip(*equal, strict=True)]
+                yield from ([np.stack(lanes)] for lanes in zip(*by_lane, strict=True))
+
+    def run(self, task: Task, blocks: Iterable[Array], *, live: bool = False) -> Iterator[Array]:
+        size = self._block_frames * self._frame_size(task)
+        if not self._waits(task):
+            blocks = (part for block in blocks for part in split(block, size)) if live else regroup(blocks, size)
+            yield from self._one_pass(task, blocks, 0 if live else size, lambda _: self._state(task, live=live))
+            return
+        spool = Spool(blocks)
+        held = max(size, round(HELD_SECONDS * self.codec.spec.frame_rate) * self._frame_size(task))
+        if spool.length <= held:
+            yield from self._one_pass(task, regroup(spool, held), held + 1, lambda _: self._state(task))
+            return
+        summaries: defaultdict[int, dict[object, object]] = defaultdict(dict)
+        withheld = True
+        while withheld:
+            withheld = yield from self._one_pass(
+                task, regroup(spool, size), size, lambda lane: self._state(task, summaries=summaries[lane])
+            )
+
+    def _frame_size(self, task: Task) -> int:
+        return self.codec.spec.hop if task.source == "audio" else 1
+
+    def _waits(self, task: Task) -> bool:
+        return (
+            self.codec.encoder.waits if task.source == "audio" else task.target == "audio" and self.codec.decoder.waits
+        )
+
+    def _state(self, task: Task, *, live: bool = False, summaries: dict[object, object] | None = None) -> State:
+        points = _ENCODING_POINTS if task.source == "audio" else _DECODING_POINTS
+        return State(self.tuned, 0 if live else points, summaries=summaries)
 
     def _one_pass(
-        self, step: Step, blocks: Iterable[Array], full: int, new_state: Callable[[int], State]
+        self, task: Task, blocks: Iterable[Array], full: int, new_state: Callable[[int], State]
     ) -> Generator[Array, None, bool]:
         """A block shorter than `full` is the last. Returns whether a layer withheld its rows."""
         states: list[State] = []
         final = False
         for block in blocks:
-            states = states or [new_state(lane) for lane in range(len(block))]
             final = block.shape[-1] < full
-            yield from self._call(step, block, states, final)
+            if final and not states and not self.tuned and (jointly := joint_call.get()):
+                kind = self, task, block.shape[1]
+                yield np.stack([jointly(kind, partial(self._clips, task), lane) for lane in block])
+                return False
+            states = states or [new_state(lane) for lane in range(len(block))]
+            yield from self._lanes(task, block, states, final)
         if states and not final:
-            yield from self._call(step, block[..., :0], states, True)
+            yield from self._lanes(task, block[..., :0], states, True)
         return any(state.withheld for state in states)
 
-    def _call(self, step: Step, block: Array, states: list[State], final: bool) -> Iterator[Array]:
-        outputs = []
-        with torch.inference_mode(), _full_precision(self.device):
-            for lane, state in zip(block, states, strict=True):
-                x = torch.from_numpy(lane.T.copy())[None].to(self.device)
-                outputs.append(_finite(step(x, state, final))[0].cpu().numpy().T)
+    def _lanes(self, task: Task, block: Array, states: list[State], final: bool) -> Iterator[Array]:
+        outputs = [self._call(task, [lane], state, final)[0] for lane, state in zip(block, states, strict=True)]
         if outputs[0].size:
             yield np.stack(outputs)
 
+    def _clips(self, task: Task, clips: list[Array]) -> list[Array | AudiotokError]:
+        """Whole clips of any lengths, in batches of like ones that fill a block each."""
+        unequal = self.codec.takes_unequal_clips and not self._waits(task)
+        waiting = sorted(range(len(clips)), key=lambda index: -clips[index].shape[-1])
+        results: dict[int, Array | AudiotokError] = {}
+        while waiting:
+            longest = clips[waiting[0]].shape[-1]
+            room = max(1, self._block_frames * self._frame_size(task) // longest)
+            batch = [index for index in waiting[:room] if unequal or clips[index].shape[-1] == longest]
+            waiting = waiting[len(batch) :]
+            results.update(zip(batch, self._tried(task, [clips[index] for index in batch]), strict=True))
+        return [results[index] for index in range(len(clips))]
 
-@contextmanager
-def _full_precision(device: torch.device) -> Iterator[None]:
-    """cuDNN convolves in TF32 by default, and a training script may have lowered the rest. Either changes codes."""
-    backends: Any = torch.backends
-    on_gpu = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn
-    operators = on_gpu if device.type == "cuda" else (backends.mkldnn.matmul,)
-    lowered = [(each, each.fp32_precision) for each in operators if each.fp32_precision in ("tf32", "bf16")]
-    for each, _ in lowered:
-        each.fp32_precision = "ieee"
-    try:
-        with torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        for each, precision in lowered:
-            each.fp32_precision = precision
+    def _tried(self, task: Task, clips: list[Array]) -> list[Array | AudiotokError]:
+        """A clip that breaks its batch costs only itself."""
+        try:
+            return [*self._batch(task, clips)]
+        except AudiotokError as error:
+            return [error] if len(clips) == 1 else [self._tried(task, [clip])[0] for clip in clips]
+
+    def _batch(self, task: Task, clips: list[Array]) -> list[Array]:
+        state, lengths = self._state(task), np.array([clip.shape[-1] for clip in clips])
+        state.lengths = lengths if np.ptp(lengths) else None
+        return self._call(task, clips, state, True)
+
+    def _call(self, task: Task, clips: list[Array], state: State, final: bool) -> list[Array]:
+        x = np.zeros((len(clips), max(clip.shape[-1] for clip in clips), len(clips[0])), clips[0].dtype)
+        for rows, clip in zip(x, clips, strict=True):
+            rows[: clip.shape[-1]] = clip.T
+        with torch.inference_mode(), full_precision(self.device):
+            y = self._compute(task, torch.from_numpy(x).to(self.device), state, final).cpu().numpy()
+        lengths = [y.shape[1]] * len(y) if state.lengths is None else state.lengths
+        outputs = [rows[:length].T for rows, length in zip(y, lengths, strict=True)]
+        if task.target != "codes" and not all(np.isfinite(each).all() for each in outputs):
+            raise _not_finite()
+        return outputs
+
+    def _compute(self, task: Task, x: Tensor, state: State, final: bool) -> Tensor:
+        if task.source == "audio":
+            x = self.codec.encoder(x, state, final)
+        elif task.source == "codes":
+            state.condition = x.shape[2] - 1
+            x = self.codec.quantizer.decode(x.long(), state)
+        if task.target == "audio":
+            return self.codec.decoder(x, state, final)
+        if task.target == "latents":
+            return x
+        if not x.sum().isfinite():
+            raise _not_finite()
+        return self.codec.quantizer.encode(x, task.codebooks, state)
 
 
-def _finite(x: Tensor) -> Tensor:
-    if x.is_floating_point() and not x.sum().isfinite():
-        raise AudiotokError("the model's output is not finite; its weights are damaged or the input is far too loud")
-    return x
+def _not_finite() -> AudiotokError:
+    return AudiotokError("the model's output is not finite; its weights are damaged or the input is far too loud")

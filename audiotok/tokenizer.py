@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, chain, groupby, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -25,11 +25,15 @@ from audiotok.core.matching import Assembly, assembly, model_codes, segment_fram
 from audiotok.core.segments import Piece, cut, joined, normalised
 from audiotok.core.spec import Segments
 from audiotok.core.tokens import Tokens
-from audiotok.runner import Runner, choose_device
+from audiotok.devices import choose_device
+from audiotok.runner import Runner, Task
 
 Channels = Literal["mix", "split"]
 Axes = Literal["kt", "tk"]
 Rate = int | Literal["model"]
+
+_EMBED, _SYNTHESIZE = Task("audio", "latents"), Task("latents", "audio")
+_DECODE, _DEQUANTIZE = Task("codes", "audio"), Task("codes", "latents")
 
 
 class Tokenizer:
@@ -80,7 +84,7 @@ class Tokenizer:
         scales: list[Array] = []
         with _opened(audio, sample_rate) as source:
             pieces = self._pieces(replace(source, blocks=_measured(source.blocks, lengths)), channels, segments, scales)
-            codes = join(self._encoded(pieces, codebooks, channels))
+            codes = join(self._encoded(pieces, segments, codebooks, channels))
             origin = Source(source.sample_rate, source.channels, sum(lengths), source.digest and source.digest())
         sizes = self.spec.codebook_sizes[:codebooks]
         layout = fsq.format_layout(self.spec.fsq[:codebooks]) if self.spec.fsq else None
@@ -117,7 +121,7 @@ class Tokenizer:
         codes = model_codes(tokens, self.spec, codebooks, axes, repair)
         plan = assembly(tokens, self.spec, len(codes), codes.shape[-1])
         borders = pairwise(accumulate(plan.frames, initial=0))
-        pieces = (self._runner.decode([codes[..., start:end]]) for start, end in borders)
+        pieces = self._runner.run_pieces(_DECODE, ([codes[..., start:end]] for start, end in borders), plan.segments)
         return self._restored(pieces, plan, len(codes), sample_rate)
 
     def bypass_quantizer(self, audio: Audio, tokens: Tokens) -> Audio:
@@ -125,7 +129,8 @@ class Tokenizer:
         split, lanes = tokens.codes.ndim == 3, math.prod(tokens.codes.shape[:-2])
         plan = assembly(tokens, self.spec, lanes, tokens.codes.shape[-1])
         pieces = self._pieces(audio, "split" if split else "mix", plan.segments, [])
-        return self._restored((self._runner.synthesize(self._runner.embed(each)) for each in pieces), plan, lanes, None)
+        latents = self._runner.run_pieces(_EMBED, pieces, plan.segments)
+        return self._restored(self._runner.run_pieces(_SYNTHESIZE, latents, plan.segments), plan, lanes, None)
 
     def encode_stream(
         self,
@@ -140,26 +145,28 @@ class Tokenizer:
 
         With `live`, each frame comes as soon as it can, and a rare near tie may give another code.
         """
-        pieces = self._pieces(from_arrays(blocks, sample_rate), channels, self.spec.own_segments, [])
-        yield from self._encoded(pieces, self._codebooks(codebooks), channels, live)
+        segments = self.spec.own_segments
+        pieces = self._pieces(from_arrays(blocks, sample_rate), channels, segments, [])
+        yield from self._encoded(pieces, segments, self._codebooks(codebooks), channels, live)
 
     def decode_stream(self, blocks: Iterable[Any], *, axes: Axes = "kt", repair: bool = False) -> Iterator[Array]:
         """Yield float32 [C, n] at the model's rate, as soon as it is ready, for blocks of codes [K, t]."""
         pieces = (block for block in blocks if isinstance(block, Tokens) or to_numpy(block).size)
         codes = (model_codes(self._own(piece), self.spec, None, axes, repair) for piece in pieces)
-        for lanes in self._whole_frames(_same_rows(codes), partial(self._runner.decode, live=True)):
+        for lanes in self._whole_frames(_same_rows(codes), partial(self._runner.run, _DECODE, live=True)):
             yield from _merged([lanes], 1 if len(lanes) > 1 else self.spec.channels)
 
     def embed(self, audio: Any, sample_rate: int | None = None) -> Array:
         """The encoder's output before the quantizer, float32 [D, T]."""
         with _opened(audio, sample_rate) as source:
-            pieces = self._pieces(source, "mix", self.spec.own_segments, [])
-            return join(block for piece in pieces for block in self._runner.embed(piece))[0]
+            segments = self.spec.own_segments
+            pieces = self._runner.run_pieces(_EMBED, self._pieces(source, "mix", segments, []), segments)
+            return join(chain.from_iterable(pieces))[0]
 
     def quantize(self, embeddings: Any, *, codebooks: int | None = None) -> Array:
         """The codes [K, T] for the output of `embed`."""
         codebooks = self._codebooks(codebooks)
-        codes = join(self._runner.quantize([self._latents(embeddings)], codebooks))[0]
+        codes = join(self._runner.run(Task("latents", "codes", codebooks), [self._latents(embeddings)]))[0]
         return codes.astype(fsq.code_dtype(self.spec.codebook_sizes[:codebooks]))
 
     def dequantize(self, tokens: Any, *, axes: Axes = "kt", by_codebook: bool = False) -> Array:
@@ -170,13 +177,13 @@ class Tokenizer:
         tokens = self._own(tokens)
         codes = model_codes(tokens, self.spec, None, axes, False)
         counts = range(1 if by_codebook else codes.shape[1], codes.shape[1] + 1)
-        sums = np.stack([join(self._runner.dequantize([codes[:, :count]])) for count in counts], axis=1)
+        sums = np.stack([join(self._runner.run(_DEQUANTIZE, [codes[:, :count]])) for count in counts], axis=1)
         latents = np.diff(sums, axis=1, prepend=np.float32(0)) if by_codebook else sums[:, 0]
         return latents if tokens.codes.ndim == 3 else latents[0]
 
     def decode_embeddings(self, embeddings: Any) -> Array:
         """The decoder's output for embeddings [D, T]: whole frames, at the model's rate."""
-        return join(self._whole_frames([self._latents(embeddings)], self._runner.synthesize))[0]
+        return join(self._whole_frames([self._latents(embeddings)], partial(self._runner.run, _SYNTHESIZE)))[0]
 
     def _pieces(
         self, audio: Audio, channels: Channels, segments: Segments | None, scales: list[Array]
@@ -185,11 +192,11 @@ class Tokenizer:
         return (normalised(piece, scales) for piece in pieces) if self.spec.normalises else pieces
 
     def _encoded(
-        self, pieces: Iterable[Piece], codebooks: int, channels: Channels, live: bool = False
+        self, pieces: Iterable[Piece], segments: Segments | None, codebooks: int, channels: Channels, live: bool = False
     ) -> Iterator[Array]:
         dtype = fsq.code_dtype(self.spec.codebook_sizes[:codebooks])
-        for piece in pieces:
-            for codes in self._runner.encode(piece, codebooks, live=live):
+        for piece in self._runner.run_pieces(Task("audio", "codes", codebooks), pieces, segments, live=live):
+            for codes in piece:
                 yield (codes if channels == "split" else codes[0]).astype(dtype, order="C")
 
     def _restored(self, pieces: Iterable[Piece], plan: Assembly, lanes: int, sample_rate: Rate | None) -> Audio:

@@ -15,7 +15,7 @@ import torch
 from audiotok import Tokens
 from audiotok.batch import jobs, models
 from audiotok.core import cores
-from audiotok.runner import choose_device
+from audiotok.devices import choose_device
 from tests.helpers import (
     COMMAND,
     MIMI,

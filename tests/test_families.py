@@ -1,12 +1,16 @@
 """What every family must do, on its tiny configs with random weights."""
 
+from threading import Condition
+
 import numpy as np
 import pytest
 import torch
 
-from audiotok import Tokenizer, runner
+from audiotok import Tokenizer, devices, runner
 from audiotok.checkpoints.loading import load_model
 from audiotok.core.blocks import join
+from audiotok.core.lockstep import Lockstep
+from audiotok.nn import replay, tiles
 from audiotok.nn.kernels import tuned_kernels_work
 from audiotok.nn.stream import State
 from tests.helpers import TINY, random_checkpoint, random_cuts, speechlike
@@ -26,7 +30,7 @@ def codec(checkpoint):
 def tokenizer(checkpoint, monkeypatch):
     """With a short grid, so that a small input spans several blocks."""
     frame_seconds = 1 / Tokenizer.load(checkpoint, "cpu").frame_rate
-    monkeypatch.setattr(runner, "BLOCK_SECONDS", 40 * frame_seconds)
+    monkeypatch.setattr(devices, "CPU_BLOCK_SECONDS", 40 * frame_seconds)
     monkeypatch.setattr(runner, "HELD_SECONDS", 70 * frame_seconds)
     return Tokenizer.load(checkpoint, "cpu")
 
@@ -91,8 +95,7 @@ def test_blocks_and_passes_equal_one_call(checkpoint, tokenizer, monkeypatch):
     waveform, rate = speechlike(130 * tokenizer.spec.hop + 5), tokenizer.sample_rate
     tokens = tokenizer.encode(waveform, rate)
     latents, decoded = tokenizer.embed(waveform, rate), tokenizer.decode(tokens)
-    for name in ("BLOCK_SECONDS", "HELD_SECONDS"):
-        monkeypatch.setattr(runner, name, 1000)
+    monkeypatch.setattr(devices, "CPU_BLOCK_SECONDS", 1000)
     at_once = Tokenizer.load(checkpoint, "cpu")
     assert_close(torch.tensor(latents), torch.tensor(at_once.embed(waveform, rate)))
     assert_close(torch.tensor(decoded), torch.tensor(at_once.decode(tokens)))
@@ -130,6 +133,56 @@ def test_embeddings_pass_through_the_same_model(tokenizer):
     np.testing.assert_allclose(
         tokenizer.decode_embeddings(tokenizer.dequantize(codes)), tokenizer.decode(codes), atol=1e-5
     )
+
+
+def test_a_clip_in_a_batch_of_unequal_ones_keeps_its_frames(checkpoint, monkeypatch):
+    """As on a GPU, which runs the plain kernels."""
+    monkeypatch.setenv("AUDIOTOK_KERNELS", "plain")
+    monkeypatch.setattr(devices, "CPU_BLOCK_SECONDS", 100)
+    tokenizer, batches, compute = Tokenizer.load(checkpoint, "cpu"), [], runner.Runner._compute
+    hop, rate, random = tokenizer.spec.hop, tokenizer.sample_rate, np.random.default_rng(0)
+    lengths = [1, 2, hop - 1, hop, hop + 1, 3 * hop, 3 * hop, 150 * hop, *random.integers(1, 30 * hop, 8)]
+    clips = [speechlike(length, seed=index) for index, length in enumerate(lengths)]
+    tokens = [tokenizer.encode(clip, rate) for clip in clips]
+
+    def counted(self, task, x, *rest):
+        batches.append(len(x))
+        return compute(self, task, x, *rest)
+
+    monkeypatch.setattr(runner.Runner, "_compute", counted)
+    for function, inputs in ((lambda clip: tokenizer.embed(clip, rate), clips), (tokenizer.decode, tokens)):
+        batches.clear()
+        for batched, each in zip(list(Lockstep(Condition()).map(function, inputs)), inputs, strict=True):
+            assert_close(torch.tensor(batched), torch.tensor(function(each)))
+        assert max(batches) > 1
+
+
+def test_segments_in_a_batch_equal_each_alone(checkpoint, tokenizer, monkeypatch):
+    waveform, rate = speechlike(130 * tokenizer.spec.hop + 5), tokenizer.sample_rate
+    options = {"segment": 12 / tokenizer.frame_rate, "overlap": 1 / tokenizer.frame_rate}
+    tokens = tokenizer.encode(waveform, rate, **options)
+    monkeypatch.setattr(devices, "CPU_BLOCK_SECONDS", 13 / tokenizer.frame_rate)
+    alone = Tokenizer.load(checkpoint, "cpu")
+    np.testing.assert_array_equal(tokens.codes, alone.encode(waveform, rate, **options).codes)
+    assert_close(torch.tensor(tokenizer.decode(tokens)), torch.tensor(alone.decode(tokens)))
+
+
+@torch.inference_mode()
+def test_small_tiles_equal_one_pass(checkpoint, monkeypatch):
+    monkeypatch.setattr(tiles, "_TILE_VALUES", 300)
+    for layer, x in halves(load_model(str(checkpoint), torch.device("cpu")).codec, 50):
+        assert_close(layer(x, State(tuned_kernels_work()), True), layer(x, State(), True))
+
+
+def test_keeping_stages_between_passes_changes_no_bit(codec, tokenizer, monkeypatch):
+    if not codec.encoder.waits and not codec.decoder.waits:
+        pytest.skip("it reads a recording once")
+    waveform, results = speechlike(130 * tokenizer.spec.hop), set()
+    for limit in (0, 30_000, 1 << 30):
+        monkeypatch.setattr(replay, "MAX_KEPT_BYTES", limit)
+        latents = tokenizer.embed(waveform, tokenizer.sample_rate)
+        results.add((latents.tobytes(), tokenizer.decode_embeddings(latents).tobytes()))
+    assert len(results) == 1
 
 
 @pytest.mark.parametrize("device", ["cuda", "mps"])

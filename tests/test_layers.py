@@ -9,10 +9,11 @@ from torch.nn import functional
 
 from audiotok.nn import convolution, kernels, toom_cook
 from audiotok.nn.attention import Rotary, WindowedAttention
-from audiotok.nn.framing import Padding
-from audiotok.nn.layers import Conv, ConvTranspose, Linear, symmetric
+from audiotok.nn.layers import Conv, ConvTranspose, Linear
+from audiotok.nn.padding import Padding, symmetric
 from audiotok.nn.spectral import Istft, Stft
-from audiotok.nn.stream import Chain, Residual, Stage, State, Tiled
+from audiotok.nn.stream import Chain, Residual, State
+from audiotok.nn.tiles import Stage, Tiled
 from audiotok.nn.weights import Weights
 from tests.helpers import random_cuts
 

@@ -21,6 +21,8 @@ from audiotok.core.files import stamp
 from audiotok.core.progress import Progress
 
 _BATCH_ITEMS, _BATCH_BYTES = 16, 1 << 22
+_GPU_BATCH_ITEMS, _GPU_BATCH_BYTES = 64, 1 << 25
+_WORKERS_A_GPU = 2  # one reads and writes while the other computes
 _JUDGED_BATCH_ITEMS = 500
 _CAN_FORK = sys.platform == "linux"
 
@@ -104,10 +106,11 @@ class _Corpus:
         sizes = {source: 1 + (self._stamps[source] or (0,))[0] / count for source, count in clips.items()}
         # The largest first, so that no worker is left alone with one at the end. A recording's clips stay together.
         items.sort(key=lambda item: (-sizes[item.source], item.source))
-        pool = self._pool(items)
+        device = self._device()
+        pool = self._pool(items, device)
         self._progress.start("all files", sum(sizes[item.source] for item in items), "files")
         started, seconds = time.monotonic(), 0.0
-        with closing(schedule(pool, _batched(items, sizes, pool.size))) as outcomes:
+        with closing(schedule(pool, _batched(items, sizes, pool.size, self._job.batches_on(device)))) as outcomes:
             for done, (item, result) in enumerate(outcomes, 1):
                 assert result
                 seconds += result.facts.get("seconds", 0)
@@ -116,17 +119,22 @@ class _Corpus:
                 self._progress.advance(sizes[item.source], "files", note)
                 yield result
 
-    def _pool(self, items: list[Item]) -> Pool:
-        attempt, spread, device = Attempt(self._job), self._spread, "cpu"
+    def _device(self) -> str:
+        """That of this machine's workers. Ray's choose their own."""
+        spread = self._spread
+        if not self._job.uses_model or spread.ray:
+            return "cuda" if spread.device.startswith("cuda") else "cpu"
+        from audiotok.devices import choose_device
+
+        return str(choose_device(spread.device, cores.local_rank() if spread.from_launcher else None))
+
+    def _pool(self, items: list[Item], device: str) -> Pool:
+        attempt, spread = Attempt(self._job), self._spread
         if spread.ray:
             from audiotok.batch.cluster import RayPool
 
             return RayPool(attempt, spread.ray, spread.device, min(len(items), spread.jobs or len(items)))
-        if self._job.uses_model:
-            from audiotok.runner import choose_device
-
-            device = str(choose_device(spread.device, cores.local_rank() if spread.from_launcher else None))
-        size = min(len(items), spread.jobs or (spread.cores if device == "cpu" else 1))
+        size = min(len(items), spread.jobs or (spread.cores if device == "cpu" else _WORKERS_A_GPU))
         fork = _CAN_FORK and device == "cpu"
         if fork:
             self._job.prepare(items[0], self._models)
@@ -135,13 +143,13 @@ class _Corpus:
         )
 
 
-def _batched(items: list[Item], sizes: dict[str, float], workers: int) -> list[list[Item]]:
-    """Batches shrink towards the end, so that all workers finish together."""
+def _batched(items: list[Item], sizes: dict[str, float], workers: int, for_gpu: bool) -> list[list[Item]]:
+    """On CPUs, batches shrink towards the end, so that all workers finish together."""
     batches: list[list[Item]] = [[]]
     weight = 0.0
     for index, item in enumerate(items):
-        limit = min(_BATCH_ITEMS, 1 + (len(items) - index) // (4 * max(1, workers)))
-        if batches[-1] and (len(batches[-1]) >= limit or weight >= _BATCH_BYTES):
+        limit = _GPU_BATCH_ITEMS if for_gpu else min(_BATCH_ITEMS, 1 + (len(items) - index) // (4 * max(1, workers)))
+        if batches[-1] and (len(batches[-1]) >= limit or weight >= (_GPU_BATCH_BYTES if for_gpu else _BATCH_BYTES)):
             batches.append([])
             weight = 0
         batches[-1].append(item)

@@ -47,6 +47,10 @@ class Job(ABC):
     def given_model(self) -> str | None:
         return None
 
+    def batches_on(self, device: str) -> bool:
+        """Whether several items' clips go through the model in one call. On a CPU that would only change near ties."""
+        return device != "cpu"
+
     def prepare(self, item: Item, models: Models) -> None:  # noqa: B027
         """Load and run the model once, so that workers forked afterwards share its arranged weights."""
 

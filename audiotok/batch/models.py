@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from threading import RLock
+from threading import Condition
 from typing import TYPE_CHECKING
 
 from audiotok.core.audio import Audio
@@ -36,7 +36,7 @@ class Models:
 
     def __init__(self, device: str, threads: int | None = None) -> None:
         self.device, self._threads = device, threads
-        self.turn = RLock()
+        self.turn = Condition()
         self._loaded: dict[str, Tokenizer] = {}
         self._failed: dict[str, ModelError] = {}
 

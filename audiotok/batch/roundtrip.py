@@ -32,6 +32,9 @@ class RoundtripJob(EncodingJob):
     plot: str | None = None
     unquantized: bool = False
 
+    def batches_on(self, device: str) -> bool:
+        return False  # each file is timed alone
+
     def prepare(self, item: Item, models: Models) -> None:
         super().prepare(item, models)
         warm_decoder(models.load(self.model))

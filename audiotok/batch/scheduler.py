@@ -11,6 +11,7 @@ from audiotok.batch.item import Item, Result
 from audiotok.batch.models import Models
 from audiotok.core.errors import AudiotokError
 from audiotok.core.files import draft_of
+from audiotok.core.lockstep import Lockstep
 from audiotok.core.progress import Progress
 
 _DEATHS_ALLOWED = 3  # a machine that fails can take two workers before it is noticed
@@ -19,12 +20,20 @@ Outcome = list[Result | None] | AudiotokError | None  # for each item; or what e
 
 
 class Worker:
-    """Works through a batch with two threads, so that one reads or writes while the other computes."""
+    """Works through a batch with two threads, so that one reads or writes while the other computes.
+
+    For a GPU each item has a thread, and their clips go through the model together.
+    """
 
     def __init__(self, attempt: Attempt, models: Models) -> None:
         self._attempt, self._models = attempt, models
-        # Judging is too brief to pay for handing each item to a thread.
-        self._map: Callable[..., Iterator[Result | None]] = map if attempt.only_judge else ThreadPoolExecutor(2).map
+        self._map: Callable[..., Iterator[Result | None]]
+        if attempt.only_judge:  # too brief to pay for handing each item to a thread
+            self._map = map
+        elif attempt.job.batches_on(models.device):
+            self._map = Lockstep(models.turn).map
+        else:
+            self._map = ThreadPoolExecutor(2).map
 
     def run(self, batch: list[Item]) -> Outcome:
         try:

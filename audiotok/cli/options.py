@@ -100,7 +100,7 @@ class Arranging:
 class Common:
     jobs: Annotated[
         int | None,
-        Option("--jobs", "-j", metavar="N", min=1, max=4096, help="Workers. [default: one a core, or a GPU]"),
+        Option("--jobs", "-j", metavar="N", min=1, max=4096, help="Workers. [default: one a core, or two for a GPU]"),
     ] = None
     shard: Annotated[
         str | None, Option(metavar="I/N|auto", help="Do the I-th of N parts, from 0. auto reads SLURM's or torchrun's.")

@@ -11,7 +11,7 @@ import numpy as np
 from audiotok.core import limits
 from audiotok.core.blocks import Array, split
 from audiotok.core.errors import AudiotokError, UsageError
-from audiotok.core.spool import spooled
+from audiotok.core.spool import Spool
 
 _BLOCK_SAMPLES = 1 << 18
 
@@ -41,9 +41,9 @@ def limited(audio: Audio, peak: float) -> Audio:
     """Turned down, if need be, until its peak is `peak`."""
 
     def blocks() -> Iterator[Array]:
-        with spooled(audio.blocks) as spool:
-            highest = max(peak, *(float(np.abs(block).max(initial=0)) for block in spool))
-            yield from (block * np.float32(peak / highest) for block in spool)
+        spool = Spool(audio.blocks)
+        highest = max(peak, *(float(np.abs(block).max(initial=0)) for block in spool))
+        yield from (block * np.float32(peak / highest) for block in spool)
 
     return replace(audio, blocks=blocks())
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from audiotok.core.blocks import Array, join, regroup, remix, windows
 from audiotok.core.spec import CodecSpec, Segments
-from audiotok.core.spool import spooled
+from audiotok.core.spool import Spool
 
 _SUMMED_SAMPLES = 1 << 16
 _MIN_SCALE = 1e-8
@@ -24,11 +24,11 @@ def cut(blocks: Iterable[Array], segments: Segments | None) -> Iterator[Piece]:
 
 def normalised(piece: Piece, scales: list[Array]) -> Iterator[Array]:
     """Each lane divided by the RMS of its channels' mean. Those divisors are appended to `scales`."""
-    with spooled(regroup(piece, _SUMMED_SAMPLES)) as spool:
-        energy = sum(np.square(remix(block, 1), dtype=np.float64).sum(axis=(1, 2)) for block in spool)
-        scale = np.sqrt(energy / spool.length).astype(np.float32) + np.float32(_MIN_SCALE)
-        scales.append(scale)
-        yield from (block / scale[:, None, None] for block in spool)
+    spool = Spool(regroup(piece, _SUMMED_SAMPLES))
+    energy = sum(np.square(remix(block, 1), dtype=np.float64).sum(axis=(1, 2)) for block in spool)
+    scale = np.sqrt(energy / spool.length).astype(np.float32) + np.float32(_MIN_SCALE)
+    scales.append(scale)
+    yield from (block / scale[:, None, None] for block in spool)
 
 
 def joined(

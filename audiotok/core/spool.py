@@ -2,8 +2,9 @@
 
 import math
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from typing import IO
 
 import numpy as np
@@ -15,15 +16,23 @@ _IN_MEMORY_BYTES = 1 << 23
 
 
 class Spool:
-    def __init__(self, file: IO[bytes], blocks: Iterable[Array]) -> None:
-        self._file = file
+    """Its temporary file has no name, and goes with it."""
+
+    def __init__(self, blocks: Iterable[Array] = ()) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+        weakref.finalize(self, _discard, self._file)
         self._shapes: list[tuple[int, ...]] = []
+        self.size = self.length = 0  # in bytes, and along the last axis
         for block in blocks:
-            self._dtype = block.dtype
-            self._shapes.append(block.shape)
-            with blame(f"the temporary folder {tempfile.gettempdir()}"):
-                file.write(block.tobytes())
-        self.length = sum(shape[-1] for shape in self._shapes)
+            self.append(block)
+
+    def append(self, block: Array) -> None:
+        with blame(f"the temporary folder {tempfile.gettempdir()}"):
+            self._file.write(np.ascontiguousarray(block).reshape(-1).data)
+            self._file.flush()
+        self._dtype = block.dtype
+        self._shapes.append(block.shape)
+        self.size, self.length = self.size + block.nbytes, self.length + block.shape[-1]
 
     def __iter__(self) -> Iterator[Array]:
         self._file.seek(0)
@@ -31,7 +40,6 @@ class Spool:
             yield np.frombuffer(self._file.read(math.prod(shape) * self._dtype.itemsize), self._dtype).reshape(shape)
 
 
-@contextmanager
-def spooled(blocks: Iterable[Array]) -> Iterator[Spool]:
-    with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as file:
-        yield Spool(file, blocks)
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # on a full disk, closing tries the last write again
+        file.close()

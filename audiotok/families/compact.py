@@ -14,8 +14,9 @@ from audiotok.families.family import Family, Settings
 from audiotok.nn import vocos
 from audiotok.nn.activations import gelu
 from audiotok.nn.codec import Codec
-from audiotok.nn.framing import Padding, whole_frames
-from audiotok.nn.layers import Conv, FixedLinear, Linear, layer_norm, symmetric
+from audiotok.nn.framing import whole_frames
+from audiotok.nn.layers import Conv, FixedLinear, Linear, layer_norm
+from audiotok.nn.padding import Padding, symmetric
 from audiotok.nn.quantizers import Fsq, Projected, Quantizer, Rvq, stored_codebook
 from audiotok.nn.spectral import Istft, Stft, power
 from audiotok.nn.stream import Chain, Layer, Map, Parallel, Residual

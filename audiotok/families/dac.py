@@ -14,9 +14,11 @@ from audiotok.families.family import Family, Settings, renamed
 from audiotok.nn.activations import Snake
 from audiotok.nn.codec import Codec
 from audiotok.nn.framing import whole_frames
-from audiotok.nn.layers import Conv, ConvTranspose, symmetric
+from audiotok.nn.layers import Conv, ConvTranspose
+from audiotok.nn.padding import symmetric
 from audiotok.nn.quantizers import Projected, Quantizer, Rvq, stored_codebook
-from audiotok.nn.stream import Chain, Layer, Map, Residual, Stage, Tiled
+from audiotok.nn.stream import Chain, Layer, Map, Residual
+from audiotok.nn.tiles import Stage, Tiled
 from audiotok.nn.weights import Weights
 
 

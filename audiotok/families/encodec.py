@@ -64,7 +64,7 @@ def build(settings: Settings, weights: Weights) -> Codec:
     )
     encoder = seanet.encoder(weights / "encoder.layers", config.audio_channels, width)
     decoder = seanet.decoder(weights / "decoder.layers", width, config.audio_channels)
-    return Codec(spec, encoder, quantizer, decoder, width, ("decoder.",), seanet.sees_whole, settings)
+    return Codec(spec, encoder, quantizer, decoder, width, ("decoder.",), settings=settings)
 
 
 def _codebook_count(config: Config, weights: Weights, hop: int) -> int:

@@ -15,7 +15,8 @@ from audiotok.core.spec import CodecSpec, Segments
 from audiotok.families.family import Family, Settings, renamed
 from audiotok.families.seanet_config import META_NAMES, TorchPadMode, pad_mode
 from audiotok.nn.codec import Codec
-from audiotok.nn.layers import Linear, symmetric
+from audiotok.nn.layers import Linear
+from audiotok.nn.padding import symmetric
 from audiotok.nn.quantizers import Projected, Quantizer, Rvq, stored_codebook
 from audiotok.nn.seanet import Seanet
 from audiotok.nn.spectral import Istft, Phase, Stft, from_polar, hann, magnitude
@@ -184,7 +185,7 @@ def build(settings: Settings, weights: Weights) -> Codec:
         normalises=config.model == "encodec" if model.audio_normalize is None else model.audio_normalize,
         bypasses_quantizer=model.bypass_quantizer,
     )
-    return Codec(spec, encoder, quantizer, decoder, width, ("decoder.",), down.sees_whole or bool(up.norm_groups))
+    return Codec(spec, encoder, quantizer, decoder, width, ("decoder.",))
 
 
 def _spectral_encoder(seanet: Seanet, weights: Weights, domain: str, stft: DomainConfig, width: int) -> Layer:

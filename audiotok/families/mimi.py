@@ -17,7 +17,8 @@ from audiotok.nn.activations import gelu
 from audiotok.nn.attention import Rotary, WindowedAttention
 from audiotok.nn.codec import Codec
 from audiotok.nn.framing import whole_frames
-from audiotok.nn.layers import Conv, ConvTranspose, Linear, causal, channel_scale, layer_norm
+from audiotok.nn.layers import Conv, ConvTranspose, Linear, channel_scale, layer_norm
+from audiotok.nn.padding import causal
 from audiotok.nn.quantizers import Codebook, Projected, Quantizer, Rvq, Summed
 from audiotok.nn.stream import Chain, Layer, Residual
 from audiotok.nn.weights import Weights

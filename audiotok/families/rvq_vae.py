@@ -15,10 +15,12 @@ from audiotok.core.spec import CodecSpec
 from audiotok.families.family import Family, Settings
 from audiotok.nn.codec import Codec
 from audiotok.nn.framing import whole_frames
-from audiotok.nn.layers import Conv, ConvTranspose, causal, symmetric
+from audiotok.nn.layers import Conv, ConvTranspose
+from audiotok.nn.padding import causal, symmetric
 from audiotok.nn.quantizers import Rvq, stored_codebook
 from audiotok.nn.spectral import Istft, Stft, from_polar, hann
-from audiotok.nn.stream import Chain, Layer, Map, Stage, Tiled, side_by_side
+from audiotok.nn.stream import Chain, Layer, Map, side_by_side
+from audiotok.nn.tiles import Stage, Tiled
 from audiotok.nn.vocos import convnext_block
 from audiotok.nn.weights import Weights
 

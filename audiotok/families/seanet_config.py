@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from audiotok.nn.framing import PadMode
+from audiotok.nn.padding import PadMode
 from audiotok.nn.seanet import Seanet
 
 TorchPadMode = Literal["constant", "replicate", "reflect"]

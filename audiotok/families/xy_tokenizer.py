@@ -15,8 +15,9 @@ from audiotok.nn import vocos
 from audiotok.nn.activations import Silu, gelu
 from audiotok.nn.attention import FullAttention
 from audiotok.nn.codec import Codec
-from audiotok.nn.framing import AtLeast, Windowed, pad_rows
-from audiotok.nn.layers import Conv, ConvTranspose, FixedLinear, Linear, layer_norm, symmetric
+from audiotok.nn.framing import AtLeast, Windowed
+from audiotok.nn.layers import Conv, ConvTranspose, FixedLinear, Linear, layer_norm
+from audiotok.nn.padding import pad_rows, symmetric
 from audiotok.nn.quantizers import Projected, Quantizer, Rvq, stored_codebook
 from audiotok.nn.spectral import Stft, hann, power
 from audiotok.nn.stream import Chain, Layer, Map, Parallel, Residual, State, side_by_side
@@ -47,6 +48,7 @@ def build(settings: Settings, weights: Weights) -> Codec:
         decoder,
         width,
         decoder_keys,
+        takes_unequal_clips=False,
         settings={"generator_params": stated},
     )
 

@@ -9,7 +9,8 @@ from torch.nn import functional
 from audiotok.nn.stream import Layer, State
 
 _ROUNDED_RADIANS = 2**16  # up to here, float32 is within 0.002 of an angle
-_BAND_ROWS = 64  # queries that share one span of keys; narrow bands compute few masked scores
+# Queries that share one span of keys. Narrow bands compute few masked scores; a GPU wants few calls.
+_BAND_ROWS, _GPU_BAND_ROWS = 64, 512
 
 
 class Rotary:
@@ -67,9 +68,9 @@ class WindowedAttention(Layer):
         kept_from = max(0, keys.shape[1] - self.window + 1)
         state.slots[self] = position + rows, keys[:, kept_from:], values[:, kept_from:]
         query, keys, values = (each.transpose(1, 2) for each in (query, keys, values))
-        bands = []
-        for start in range(0, rows, _BAND_ROWS):
-            band = query[:, :, start : start + _BAND_ROWS]
+        bands, band_rows = [], _BAND_ROWS if x.is_cpu else _GPU_BAND_ROWS
+        for start in range(0, rows, band_rows):
+            band = query[:, :, start : start + band_rows]
             own = past_keys.shape[1] + start
             seen = slice(max(0, own - self.window + 1), own + band.shape[2])
             mask = _band_mask(band.shape[2], own - seen.start, self.window, x.device)

@@ -16,5 +16,5 @@ class Codec:
     decoder: Layer
     latent_width: int
     decoder_keys: tuple[str, ...]  # prefixes of the weights that may change without changing what a token means
-    sees_whole: bool = False  # whether it has layers that need a whole segment or recording first
+    takes_unequal_clips: bool = True  # in one batch; every layer that looks ahead must then heed `State.lengths`
     settings: dict[str, Any] | None = None  # a config that stands alone, where the checkpoint's own may not

@@ -1,24 +1,18 @@
-"""Padding, windowing and trimming along time, in a stream."""
+"""Windowing and trimming along time, in a stream."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TypeVar
 
-import torch
+import numpy as np
 from torch import Tensor
 
+from audiotok.core.blocks import Array
 from audiotok.nn.activations import Activation
-from audiotok.nn.stream import Chain, Layer, State, join_rows
+from audiotok.nn.padding import Padding, fill_edges, pad_clips, pad_rows
+from audiotok.nn.stream import Chain, Layer, State, join_rows, spread
 from audiotok.nn.whole import CircularPad
 
-PadMode = Literal["zeros", "replicate", "reflect", "circular"]
-
-
-@dataclass(frozen=True)
-class Padding:
-    left: int = 0
-    right: int = 0
-    mode: PadMode = "zeros"
-    whole_hops: bool = False  # also pad a last partial hop on the right, instead of dropping it
+_Length = TypeVar("_Length", int, Array)
 
 
 @dataclass
@@ -39,31 +33,48 @@ class Framer(Layer):
         self._rows_to_start = max(padding.left + 1, self._history) if padding.mode == "reflect" else 1
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
-        held = state.slots.get(self) or state.slots.setdefault(self, _Held(x[:, :0]))
+        if self not in state.slots:
+            state.slots[self] = _Held(self._activated(x[:, :0], state))
+        held = state.slots[self]
         held.seen += x.shape[1]
-        rows = self._appended(held.rows, x, state, final)
         if not held.seen or (held.seen < self._rows_to_start and not final):
-            held.rows = rows
-            return x[:, :0]
-        left = 0 if held.started else self.padding.left
-        right = self.padding.right + (-held.seen % self.hop if self.padding.whole_hops else 0) if final else 0
-        rows = pad_rows(rows, left, right, self.padding.mode)
+            held.rows = self._padded(held.rows, x, 0, 0, state)
+            return held.rows[:, :0]
+        left, right = 0 if held.started else self.padding.left, self._right(held.seen) if final else 0
+        if state.lengths is None:
+            rows = self._padded(held.rows, x, left, right, state)
+        else:
+            lengths, rights = state.lengths, self._right(state.lengths)
+            rows = pad_clips(self._activated(x, state), lengths, left, rights, self.padding.mode)
+            state.lengths = np.maximum(0, (left + lengths + rights - self.size) // self.hop + 1)
         start, length = held.spent, rows.shape[1]
         count = max(0, (length - start - self.size) // self.hop + 1)
         if not final:
             needed_from = start + count * self.hop
             kept_from = max(0, min(needed_from, length - self._history))
             held.rows, held.spent, held.started = rows[:, kept_from:].clone(), needed_from - kept_from, True
-        return rows[:, start : start + (count - 1) * self.hop + self.size] if count else x[:, :0]
+        return rows[:, start : start + (count - 1) * self.hop + self.size] if count else rows[:, :0]
 
-    def _appended(self, rows: Tensor, x: Tensor, state: State, final: bool) -> Tensor:
-        if not (self.after and state.tuned):
-            return join_rows([rows, self.after(x, state, final) if self.after else x])
-        length = rows.shape[1]
-        joined = x.new_empty(len(x), length + x.shape[1], x.shape[2])
-        joined[:, :length] = rows
-        self.after.tuned(x, joined[:, length:])
-        return joined
+    def _right(self, seen: _Length) -> _Length:
+        return self.padding.right + -seen % (self.hop if self.padding.whole_hops else 1)
+
+    def _activated(self, x: Tensor, state: State) -> Tensor:
+        return self.after(x, state, True) if self.after else x
+
+    def _padded(self, held: Tensor, x: Tensor, left: int, right: int, state: State) -> Tensor:
+        """`held` and the activated `x`, between their padding. The tuned path writes each row once."""
+        start, end = left + held.shape[1], left + held.shape[1] + x.shape[1]
+        if not state.tuned or end - left <= max(left, right) or not (self.after or left or right):
+            return pad_rows(join_rows([held, self._activated(x, state)]), left, right, self.padding.mode)
+        rows = x.new_empty(len(x), end + right, held.shape[2])
+        if start > left:
+            rows[:, left:start] = held
+        if self.after:
+            self.after.tuned(x, rows[:, start:end])
+        else:
+            rows[:, start:end] = x
+        fill_edges(rows, left, right, self.padding.mode)
+        return rows
 
 
 def framer(size: int, hop: int, padding: Padding, after: Activation | None = None) -> Layer:
@@ -75,24 +86,19 @@ def framer(size: int, hop: int, padding: Padding, after: Activation | None = Non
     return Framer(size, hop, padding, after)
 
 
-def pad_rows(x: Tensor, left: int, right: int, mode: PadMode) -> Tensor:
-    """Pad the middle one of three axes."""
-    if not left and not right:
-        return x
-    if mode == "zeros":
-        return torch.nn.functional.pad(x, (0, 0, left, right))
-    if mode == "replicate":
-        return torch.cat([x[:, :1].expand(-1, left, -1), x, x[:, -1:].expand(-1, right, -1)], dim=1)
-    # Too short a signal is mirrored as if zeros followed it, which is EnCodec's rule.
-    missing = max(0, max(left, right) + 1 - x.shape[1])
-    x = pad_rows(x, 0, missing, "zeros")
-    padded = torch.cat([x[:, 1 : left + 1].flip(1), x, x[:, -right - 1 : -1].flip(1)], dim=1)
-    return padded[:, : padded.shape[1] - missing]
-
-
-def whole_frames(hop: int) -> Framer:
+def whole_frames(hop: int) -> Layer:
     """Appends zeros up to a multiple of `hop`."""
-    return Framer(hop, hop, Padding(whole_hops=True))
+    return Chain(Framer(hop, hop, Padding(whole_hops=True)), _Unframed(hop))
+
+
+class _Unframed(Layer):
+    """A `Framer` counts a clip's windows, and this layer's successor takes their rows."""
+
+    def __init__(self, hop: int) -> None:
+        self._hop = hop
+
+    def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
+        return spread(x.reshape(len(x), x.shape[1] // self._hop, self._hop * x.shape[2]), self._hop, state)
 
 
 class Trim(Layer):
@@ -104,6 +110,8 @@ class Trim(Layer):
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
         left = state.slots.get(self, self.left)
         state.slots[self] = max(0, left - x.shape[1])
+        if state.lengths is not None:
+            state.lengths = np.maximum(0, state.lengths - left - self.right)
         return x[:, left : max(0, x.shape[1] - self.right) if final else None]
 
 

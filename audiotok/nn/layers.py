@@ -7,8 +7,9 @@ from torch.nn import functional
 from audiotok.nn import kernels
 from audiotok.nn.activations import Activation
 from audiotok.nn.convolution import Convolution
-from audiotok.nn.framing import Padding, PadMode, Trim, framer
-from audiotok.nn.stream import Layer, Map, State
+from audiotok.nn.framing import Trim, framer
+from audiotok.nn.padding import Padding
+from audiotok.nn.stream import Layer, Map, State, spread
 from audiotok.nn.weights import Init, Shape, Weights, check_groups, fan_in_uniform
 
 
@@ -31,14 +32,6 @@ class FixedLinear(Layer):
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
         return self._product(x, state.tuned)
-
-
-def causal(kernel: int, stride: int = 1, dilation: int = 1, mode: PadMode = "zeros") -> Padding:
-    return Padding((kernel - 1) * dilation + 1 - stride, 0, mode, whole_hops=True)
-
-
-def symmetric(rows: int, mode: PadMode = "zeros") -> Padding:
-    return Padding(rows, rows, mode)
 
 
 class Conv(Layer):
@@ -64,6 +57,7 @@ class Conv(Layer):
         weight, offset = weights.weight(shape, init), weights.bias(outputs, bias)
         self._framer = framer((kernel - 1) * dilation + 1, stride, padding or Padding(), after)
         self._kernel = Convolution(lambda: (weight(), offset), shape, stride, dilation, groups)
+        self.waits = self._framer.waits
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
         return self._kernel(self._framer(x, state, final), state)
@@ -111,14 +105,14 @@ class ConvTranspose(Layer):
 
         overhang = kernel - stride - trim[1]
         flush_rows = -(-overhang // stride)
-        self._outputs, self._stride = outputs, stride
+        self._stride = stride
         self._framer = framer(taps, 1, Padding(taps - 1, flush_rows), after)
         self._kernel = Convolution(arrange, (stride * outputs, inputs, taps))
         self._trim = Trim(trim[0], flush_rows * stride - overhang)
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
         phases = self._kernel(self._framer(x, state, final), state)
-        return self._trim(phases.reshape(len(x), phases.shape[1] * self._stride, self._outputs), state, final)
+        return self._trim(spread(phases, self._stride, state), state, final)
 
 
 def layer_norm(weights: Weights, width: int, eps: float) -> Layer:

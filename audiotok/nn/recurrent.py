@@ -5,9 +5,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from audiotok.nn.kernels import Derived, PackedProduct
+from audiotok.nn.kernels import Derived, PackedProduct, on_whole_vectors
 from audiotok.nn.stream import Layer, State
 from audiotok.nn.weights import Weights, fan_in_uniform
+
+_FEW_STEPS = 8
 
 
 class Recurrent(Layer):
@@ -30,23 +32,38 @@ class Recurrent(Layer):
             return x
         carried = state.slots.get(self) or [x.new_zeros(self._layers, len(x), x.shape[2])] * 2
         options = self._tensors, True, self._layers, 0.0, torch.is_grad_enabled(), False, True
-        if self._kind == "lstm":
+        if state.tuned and (self._kind == "gru" or x.shape[1] <= _FEW_STEPS):
+            x, *carried = self._stepped(x, *carried)
+        elif self._kind == "lstm":
             x, *carried = torch.lstm(x, carried, *options)
         else:
-            x, *carried = self._tuned_gru(x, carried[0]) if state.tuned else torch.gru(x, carried[0], *options)
+            x, *carried = torch.gru(x, carried[0], *options)
         state.slots[self] = carried
         return x
 
-    def _tuned_gru(self, x: Tensor, carried: Tensor) -> tuple[Tensor, Tensor]:
-        """torch's own rounds differently on different numbers of threads."""
-        last = []
-        for (from_input, from_hidden), hidden in zip(self._products(), carried, strict=True):
+    def _stepped(self, x: Tensor, hiddens: Tensor, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """torch's GRU rounds differently as the threads vary, and its LSTM packs its weights in each call."""
+        step, carried = _lstm_step if self._kind == "lstm" else _gru_step, []
+        for (from_input, from_hidden), hidden, cell in zip(self._products(), hiddens, cells, strict=True):
             rows = []
-            for gates in from_input(x.transpose(0, 1)):
-                given, recalled = gates.chunk(3, dim=1), from_hidden(hidden).chunk(3, dim=1)
-                reset, keep = (given[0] + recalled[0]).sigmoid_(), (given[1] + recalled[1]).sigmoid_()
-                hidden = torch.addcmul(given[2], reset, recalled[2]).tanh_().lerp_(hidden, keep)
+            for given in from_input(x.transpose(0, 1)):
+                hidden, cell = step(given, from_hidden(hidden), hidden, cell)
                 rows.append(hidden)
             x = torch.stack(rows, dim=1)
-            last.append(hidden)
-        return x, torch.stack(last)
+            carried.append(torch.stack([hidden, cell]))
+        hiddens, cells = torch.stack(carried, dim=1)
+        return x, hiddens, cells
+
+
+def _lstm_step(given: Tensor, recalled: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    gates = recalled.add_(given)
+    admit, keep, _, emit = on_whole_vectors(torch.sigmoid, gates, tuned=True).chunk(4, dim=1)
+    cell = cell * keep + admit * gates.chunk(4, dim=1)[2].tanh()
+    return cell.tanh().mul_(emit), cell
+
+
+def _gru_step(given: Tensor, recalled: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    """It has no cell."""
+    reset, keep, _ = on_whole_vectors(torch.sigmoid, given + recalled, tuned=True).chunk(3, dim=1)
+    candidate = (given.chunk(3, dim=1)[2] + reset * recalled.chunk(3, dim=1)[2]).tanh_()
+    return candidate + keep * (hidden - candidate), cell

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from audiotok.nn.convolution import Convolution
-from audiotok.nn.framing import Framer, Padding
-from audiotok.nn.stream import Layer, State
+from audiotok.nn.framing import Framer
+from audiotok.nn.padding import Padding
+from audiotok.nn.stream import Layer, State, spread
 from audiotok.nn.weights import Weights
 
 _ZERO_CROSSINGS, _ROLLOFF = 6, 0.99
@@ -30,7 +31,10 @@ class SincResample(Layer):
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
         seen = state.slots[self] = state.slots.get(self, 0) + x.shape[1]
-        samples = self._kernel(self._framer(x, state, final), state).flatten(1)[..., None]
+        lengths = state.lengths
+        samples = spread(self._kernel(self._framer(x, state, final), state), self._up, state)
+        if lengths is not None:
+            state.lengths = -(-lengths * self._up // self._down)
         from_padding = -seen % self._down * self._up // self._down if final else 0
         return samples[:, : samples.shape[1] - from_padding]
 

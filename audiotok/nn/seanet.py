@@ -8,11 +8,13 @@ from typing import Literal
 
 from audiotok.core.errors import AudiotokError
 from audiotok.nn.activations import Activation, Elu, Snake
-from audiotok.nn.framing import Padding, PadMode, Trim
+from audiotok.nn.framing import Trim
 from audiotok.nn.layers import Conv, ConvTranspose
-from audiotok.nn.planes import Pair, PlaneConv, PlaneConvTranspose
+from audiotok.nn.padding import Padding, PadMode
+from audiotok.nn.planes import Pair, PlaneConvTranspose, plane_conv
 from audiotok.nn.recurrent import Recurrent
-from audiotok.nn.stream import Chain, Layer, Map, Residual, Stage, Tiled
+from audiotok.nn.stream import Chain, Layer, Map, Residual
+from audiotok.nn.tiles import Stage, Tiled
 from audiotok.nn.weights import Weights
 from audiotok.nn.whole import GroupNorm
 
@@ -48,10 +50,6 @@ class Seanet:
             raise AudiotokError("its config needs at least one ratio, and a trim_right_ratio from 0 to 1")
 
     @property
-    def sees_whole(self) -> bool:
-        return bool(self.norm_groups or (self.bin_ratios and not self.causal and max(self.ratios) > 1))
-
-    @property
     def _strides(self) -> list[Pair]:
         return list(zip(self.bin_ratios or [1] * len(self.ratios), self.ratios, strict=True))
 
@@ -72,20 +70,19 @@ class Seanet:
         layers += self._lstm(keys, width)
         after = self._activation(next(keys), width, None)
         layers.append(self._conv(next(keys), width, latent_width, None, self.last_kernel, after=after))
-        return Tiled(*stages, Stage(width, *layers))
+        return Tiled(*stages, Stage(width, *layers, together=True))
 
     def decoder(self, weights: Weights, latent_width: int, channels: int) -> Layer:
         """Over frequency too, it gives one bin more than the product of `bin_ratios`."""
         keys = (weights / index for index in count())
-        width, bins, stages = self.filters * 2 ** len(self.ratios), 1 if self.bin_ratios else None, []
-        layers = [self._conv(next(keys), latent_width, width, None, self.first_kernel), *self._lstm(keys, width)]
+        width, bins = self.filters * 2 ** len(self.ratios), 1 if self.bin_ratios else None
+        first = self._conv(next(keys), latent_width, width, None, self.first_kernel)
+        stages, layers = [Stage(width, first, *self._lstm(keys, width), together=True)], list[Layer]()
         if bins:
             next(keys)
         for number, stride in enumerate(self._strides, 1):
-            after, new_bins = (
-                self._activation(next(keys), width, bins),
-                bins and bins * stride[0] + (number == len(self.ratios)),
-            )
+            after = self._activation(next(keys), width, bins)
+            new_bins = bins and bins * stride[0] + (number == len(self.ratios))
             layers.append(self._up(next(keys), width, stride, bins, new_bins, after))
             stages.append(Stage(width, *layers, bins=bins or 1))
             width, bins = width // 2, new_bins
@@ -127,10 +124,19 @@ class Seanet:
         if bins is None:
             conv: Layer = Conv(own, inputs, outputs, size[1], padding, stride=hop, dilation=dilation, after=after)
         else:
-            conv = PlaneConv(
-                own, inputs, outputs, bins, size, stride, dilation, groups, padding, aligned_to_end=not self.causal
+            conv = plane_conv(
+                own,
+                inputs,
+                outputs,
+                bins,
+                size,
+                padding,
+                stride=stride,
+                dilation=dilation,
+                groups=groups,
+                after=after,
+                aligned_to_end=not self.causal,
             )
-            conv = Chain(after, conv) if after else conv
         return self._normed(conv, weights, outputs)
 
     def _up(self, weights: Weights, width: int, stride: Pair, bins: _Bins, new_bins: _Bins, after: Activation) -> Layer:
@@ -138,9 +144,9 @@ class Seanet:
         hop, outputs, own = stride[1], width // 2, weights / "conv"
         right = math.ceil(hop * self.trim_right_ratio) if self.causal else hop // 2
         if bins and new_bins:
-            up = PlaneConvTranspose(own, width, outputs, bins, stride, _groups(width, self.up_group_ratio))
+            up = PlaneConvTranspose(own, width, outputs, bins, stride, _groups(width, self.up_group_ratio), after)
             kept = Map(lambda x: x.narrow(2, (stride[0] - stride[0] // 2) * outputs, new_bins * outputs))
-            return Chain(after, self._normed(up, weights, outputs), Trim(hop - right, right), kept)
+            return Chain(self._normed(up, weights, outputs), Trim(hop - right, right), kept)
         if not self.norm_groups:
             return ConvTranspose(own, width, outputs, 2 * hop, hop, (hop - right, right), after=after)
         whole = ConvTranspose(own, width, outputs, 2 * hop, hop, (0, 0), after=after)

@@ -7,9 +7,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from audiotok.nn import kernels
-from audiotok.nn.framing import Framer, Padding, Trim, framer
-from audiotok.nn.layers import FixedLinear, symmetric
-from audiotok.nn.stream import Chain, Layer, Map, State
+from audiotok.nn.framing import Framer, Trim, framer
+from audiotok.nn.layers import FixedLinear
+from audiotok.nn.padding import Padding, symmetric
+from audiotok.nn.stream import Chain, Layer, Map, State, spread
 from audiotok.nn.weights import Weights
 
 
@@ -19,6 +20,7 @@ class Stft(Layer):
     def __init__(self, window: Tensor, hop: int, padding: Padding) -> None:
         self._window, self._hop = window, hop
         self._framer = framer(len(window), hop, padding)
+        self.waits = self._framer.waits
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
         span, size = self._framer(x, state, final)[..., 0], len(self._window)
@@ -45,7 +47,7 @@ class OverlapAdd(Layer):
         hops = max(0, span.shape[1] - self._taps + 1)
         pieces = reversed(span.split(self._hop, dim=2))  # the oldest frame contributes its last piece
         first, *others = (piece[:, age : age + hops] for age, piece in enumerate(pieces))
-        return self._trim(sum(others, first).reshape(len(x), hops * self._hop, 1), state, final)
+        return self._trim(spread(sum(others, first), self._hop, state), state, final)
 
 
 class Istft(Layer):
@@ -58,7 +60,9 @@ class Istft(Layer):
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
         frames = kernels.irfft(x, len(self._window), state.tuned)
         frames = (frames.clamp(-self._window, self._window) if self._bounded else frames) * self._window
-        envelope = self._envelope(self._window.square().expand(1, x.shape[1], -1), state, final)
+        lengths = state.lengths
+        squares = self._window.square().expand(1 if lengths is None else len(x), x.shape[1], -1)
+        envelope, state.lengths = self._envelope(squares, state, final), lengths
         return self._signal(frames, state, final) / envelope
 
 

@@ -1,14 +1,19 @@
 """The one streaming mechanism, and the ways to combine layers."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-_TILE_VALUES = 300_000  # 1.2 MB of float32: a few such tensors stay in cache
+from audiotok.core.blocks import Array
+
+Tiles = Iterator[tuple[Tensor, bool]]  # one block in pieces, each with whether it is the last of them
 
 
 @dataclass
@@ -19,6 +24,8 @@ class State:
     points: int = 0  # the most that a tuned convolution may interpolate on, see toom_cook
     condition: int | Tensor = -1  # the row of each adaptive norm: the number of codebooks in use, less one
     slots: dict[object, Any] = field(default_factory=dict)
+    # For a batch of unequal clips in one final call: the rows that each has where the call now stands.
+    lengths: Array | None = None
     # For a recording that is read several times, see `whole`: what earlier passes found, and calls that gave no rows.
     summaries: dict[object, Any] | None = None
     withheld: int = 0
@@ -30,8 +37,14 @@ class Layer(ABC):
     `final` marks the last block. However the input is cut, the joined outputs equal those of one final call.
     """
 
+    waits = False  # whether it gives nothing before it has seen the whole recording
+
     @abstractmethod
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor: ...
+
+    def flow(self, tiles: Tiles, state: State, final: bool) -> Tiles:
+        """The same, with a tile out for each tile in. A layer that waits can then give its rows back in tiles too."""
+        return starmap(lambda x, last: (self(x, state, final and last), last), tiles)
 
 
 class Map(Layer):
@@ -46,34 +59,56 @@ class Map(Layer):
 
 class Chain(Layer):
     def __init__(self, *layers: Layer) -> None:
-        self.layers = layers
+        self.layers, self.waits = layers, any(layer.waits for layer in layers)
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
         for layer in self.layers:
             x = layer(x, state, final)
         return x
 
+    def flow(self, tiles: Tiles, state: State, final: bool) -> Tiles:
+        for layer in self.layers:
+            tiles = layer.flow(tiles, state, final)
+        return tiles
+
 
 class Parallel(Layer):
     """Branches on the same input. Early rows wait until the slowest branch has caught up."""
 
     def __init__(self, *branches: Layer, merge: Callable[..., Tensor]) -> None:
-        self.branches, self.merge = branches, merge
+        self.branches, self.merge, self.waits = branches, merge, any(branch.waits for branch in branches)
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
-        withheld = state.withheld
-        outputs = [branch(x, state, final) for branch in self.branches]
+        withheld, lengths, outputs, ends = state.withheld, state.lengths, [], []
+        for branch in self.branches:
+            state.lengths = lengths
+            outputs.append(branch(x, state, final))
+            ends.append(state.lengths)
+        state.lengths = None if lengths is None else np.min(np.array(ends), axis=0)
+        return self._joined(outputs, state, withheld)
+
+    def flow(self, tiles: Tiles, state: State, final: bool) -> Tiles:
+        if not self.waits or state.summaries is not None:  # then no layer holds rows
+            yield from super().flow(tiles, state, final)
+            return
+        queues = [deque(tiles)]
+        queues += [queues[0].copy() for _ in self.branches[1:]]
+        flows = [branch.flow(drained(queue), state, final) for branch, queue in zip(self.branches, queues, strict=True)]
+        for parts in zip(*flows, strict=True):
+            yield self._joined([output for output, _ in parts], state, state.withheld), parts[0][1]
+
+    def _joined(self, outputs: list[Tensor], state: State, withheld: int) -> Tensor:
         if state.withheld > withheld:  # a branch gives nothing in this pass, so the others would wait for ever
             outputs = [output[:, :0] for output in outputs]
+        return self._merge(outputs, state)
+
+    def _merge(self, outputs: list[Tensor], state: State) -> Tensor:
         if waiting := state.slots.pop(self, None):
             outputs = [join_rows(pair) for pair in zip(waiting, outputs, strict=True)]
         ready = min(output.shape[1] for output in outputs)
         if any(output.shape[1] > ready for output in outputs):
             state.slots[self] = [output[:, ready:].clone() for output in outputs]
             outputs = [output[:, :ready] for output in outputs]
-        return self._merge(outputs, state)
-
-    def _merge(self, outputs: list[Tensor], state: State) -> Tensor:
         return self.merge(*outputs)
 
 
@@ -82,48 +117,31 @@ class Residual(Parallel):
         super().__init__(Chain(*layers), shortcut or Chain(), merge=torch.add)
 
     def _merge(self, outputs: list[Tensor], state: State) -> Tensor:
-        # The branch's output is its own, and still in cache.
-        return outputs[0].add_(outputs[1]) if state.tuned else self.merge(*outputs)
+        """The branch's output is its own and still in cache, so the tuned path adds to it, with no copy of the skip."""
+        (branch, skip), rows = outputs, outputs[0].shape[1]
+        unmatched, early = state.slots.get(self, (None, None))
+        if state.tuned and early is None and rows == skip.shape[1]:
+            return branch.add_(skip)
+        if state.tuned and early is not None and not unmatched.shape[1] and 0 < rows - early.shape[1] <= skip.shape[1]:
+            used = rows - early.shape[1]
+            branch[:, : early.shape[1]].add_(early)
+            branch[:, early.shape[1] :].add_(skip[:, :used])
+            state.slots[self] = unmatched, skip[:, used:].clone()
+            return branch
+        return super()._merge(outputs, state)
 
 
-class Stage(Chain):
-    """Layers of a `Tiled` network that run at one rate, `width` channels wide in each of `bins`."""
-
-    def __init__(self, width: int, *layers: Layer, bins: int = 1) -> None:
-        super().__init__(*layers)
-        # Wide layers need many rows to pay for reading their weights.
-        self.rows = max(_TILE_VALUES // width, 4 * width) // bins + 1
+def drained(queue: deque[tuple[Tensor, bool]]) -> Tiles:
+    """Lets go of each tile as it is taken."""
+    while queue:
+        yield queue.popleft()
 
 
-class Tiled(Layer):
-    """Stages in order. On the tuned path, each takes tiles of its own size and passes them on while they are hot."""
-
-    def __init__(self, *stages: Stage) -> None:
-        self.stages = stages
-
-    def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
-        if not state.tuned:
-            return Chain(*self.stages)(x, state, final)
-        tiles = iter([(x, True)])
-        for stage in self.stages:
-            tiles = _run_stage(stage, tiles, state, final)
-        return join_rows([tile for tile, _ in tiles])
-
-
-_Tiles = Iterator[tuple[Tensor, bool]]  # each with whether it is the last of the block
-
-
-def _run_stage(stage: Stage, tiles: _Tiles, state: State, final: bool) -> _Tiles:
-    held: list[Tensor] = []
-    for tile, last in tiles:
-        held.append(tile)
-        rows = sum(each.shape[1] for each in held)
-        if last or rows >= 0.75 * stage.rows:
-            parts = join_rows(held).chunk(max(1, round(rows / stage.rows)), dim=1)
-            held = []
-            for part in parts:
-                ends_block = last and part is parts[-1]
-                yield stage(part, state, final and ends_block), ends_block
+def spread(x: Tensor, factor: int, state: State) -> Tensor:
+    """Each row as `factor` narrower ones."""
+    if state.lengths is not None:
+        state.lengths = state.lengths * factor
+    return x.reshape(len(x), x.shape[1] * factor, x.shape[2] // factor)
 
 
 def side_by_side(*parts: Tensor) -> Tensor:

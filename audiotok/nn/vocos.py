@@ -9,8 +9,8 @@ from torch import Tensor
 
 from audiotok.core.errors import AudiotokError
 from audiotok.nn.activations import LeakyRelu, gelu
-from audiotok.nn.framing import Padding
-from audiotok.nn.layers import AdaptiveLayerNorm, Conv, Linear, channel_scale, layer_norm, symmetric
+from audiotok.nn.layers import AdaptiveLayerNorm, Conv, Linear, channel_scale, layer_norm
+from audiotok.nn.padding import Padding, symmetric
 from audiotok.nn.spectral import Istft, from_polar, hann, imdct
 from audiotok.nn.stream import Chain, Layer, Map, Residual
 from audiotok.nn.weights import Weights

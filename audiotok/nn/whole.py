@@ -5,18 +5,21 @@ layers that still lack a summary gather it and give no rows, and the last pass f
 """
 
 from abc import abstractmethod
+from collections import deque
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from audiotok.nn.stream import Layer, State, join_rows
+from audiotok.nn.stream import Layer, State, Tiles, drained, join_rows
 from audiotok.nn.weights import Weights, check_groups
 
 _SUMMED_RUN = 4096
 
 
 class WholeRecording(Layer):
+    waits = True
+
     @abstractmethod
     def observe(self, summary: Any, x: Tensor) -> Any:
         """The summary with more rows added; it is None at first."""
@@ -40,34 +43,52 @@ class WholeRecording(Layer):
         state.slots[self, "gathering"] = summary, held
         return x[:, :0]
 
+    def flow(self, tiles: Tiles, state: State, final: bool) -> Tiles:
+        if not final or state.summaries is not None or (self, "gathering") in state.slots:
+            yield from super().flow(tiles, state, final)
+            return
+        summary, held = None, deque[tuple[Tensor, bool]]()  # this block is the whole recording
+        for x, last in tiles:
+            summary = self.observe(summary, x) if x.shape[1] else summary
+            held.append((x, last))
+        for x, last in drained(held):
+            yield x if summary is None else self.apply(summary, x, state, last), last
+
 
 class GroupNorm(WholeRecording):
-    """Over time and the channels of each group. A row may hold several frequency bins, each with all channels."""
+    """Over time and the channels of each group. A row may hold several frequency bins, each with all channels.
+
+    It follows a convolution, whose output the tuned path overwrites.
+    """
 
     def __init__(self, weights: Weights, channels: int, groups: int, eps: float = 1e-5) -> None:
-        self._scale, self._shift = (
-            weights.take("weight", (channels,), torch.ones),
-            weights.take("bias", (channels,), torch.zeros),
-        )
         check_groups(weights, channels, channels, groups)
+        self._scale = weights.take("weight", (channels,), torch.ones)
+        self._shift = weights.take("bias", (channels,), torch.zeros)
         self._channels, self._groups, self._eps = channels, groups, eps
 
     def observe(self, summary: Any, x: Tensor) -> Any:
         # Sums of short runs do not depend on the thread count, and float64 keeps their total over hours exact enough.
-        values = x.reshape(len(x), -1, self._groups, self._channels // self._groups).transpose(1, 2).flatten(2)
-        whole = values.shape[2] // _SUMMED_RUN * _SUMMED_RUN
-        runs = values[..., :whole].unflatten(2, (whole // _SUMMED_RUN, _SUMMED_RUN)), values[..., None, whole:]
-        totals = torch.cat([torch.stack([run.sum(dim=3), (run * run).sum(dim=3)]) for run in runs], dim=3)
-        sums = totals.to("cpu" if x.is_mps else x.device).double().sum(dim=3)
-        count, earlier = summary or (0, 0)
-        return count + x[0].numel() // self._groups, earlier + sums
+        values = x.float().reshape(len(x), -1, self._groups, self._channels // self._groups).transpose(1, 2).flatten(2)
+        count, whole = values.shape[2], values.shape[2] // _SUMMED_RUN
+        runs = values[..., : whole * _SUMMED_RUN].unflatten(2, (whole, _SUMMED_RUN))
+        rest = values[..., None, whole * _SUMMED_RUN :]
+        norms = torch.linalg.vector_norm(runs, dim=3), torch.linalg.vector_norm(rest, dim=3)
+        totals = torch.cat([runs.sum(dim=3), rest.sum(dim=3), *norms], dim=2).to("cpu" if x.is_mps else x.device)
+        sums, lengths = totals.double().chunk(2, dim=2)
+        seen, total, squares = summary or (0, 0, 0)
+        return seen + count, sums.sum(dim=2) + total, lengths.square().sum(dim=2) + squares
 
     def apply(self, summary: Any, x: Tensor, state: State, final: bool) -> Tensor:
-        count, sums = summary
-        mean, mean_square = (sums / count).repeat_interleave(self._channels // self._groups, dim=-1)[:, :, None]
-        factor = ((mean_square - mean.square()).clamp(min=0) + self._eps).rsqrt().float().to(x.device) * self._scale
-        offset, bins = self._shift - mean.float().to(x.device) * factor, x.shape[2] // self._channels
-        return torch.addcmul(offset.repeat(1, 1, bins), x, factor.repeat(1, 1, bins))
+        if self not in state.slots:
+            count, total, squares = summary
+            variance = (squares / count - (total / count).square()).clamp(min=0)
+            moments = torch.stack([total / count, (variance + self._eps).rsqrt()]).float().to(x.device)
+            mean, inverse = moments.repeat_interleave(self._channels // self._groups, dim=-1)[:, :, None]
+            factor, bins = inverse * self._scale, x.shape[2] // self._channels
+            state.slots[self] = factor.repeat(1, 1, bins), (self._shift - mean * factor).repeat(1, 1, bins)
+        factor, offset = state.slots[self]
+        return torch.addcmul(offset, x, factor, out=x) if state.tuned else torch.addcmul(offset, x, factor)
 
 
 class CircularPad(WholeRecording):

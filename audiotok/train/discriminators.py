@@ -8,7 +8,7 @@ from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
 
 from audiotok.core.errors import AudiotokError
-from audiotok.nn.framing import pad_rows
+from audiotok.nn.padding import pad_rows
 from audiotok.train.config import AdversarialConfig
 from audiotok.train.nemo_losses import centred_stft
 from audiotok.train.speech_model import SpeechModel, speech_model

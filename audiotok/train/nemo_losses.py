@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from audiotok.core.mel import mel_filters
-from audiotok.nn.framing import PadMode, pad_rows
+from audiotok.nn.padding import PadMode, pad_rows
 from audiotok.nn.spectral import power
 from audiotok.train.config import LossConfig
 

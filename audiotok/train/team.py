@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from audiotok.core.cores import local_rank
-from audiotok.runner import choose_device
+from audiotok.devices import choose_device
 
 _PATIENCE = timedelta(hours=24)  # the others wait while the leader decodes the corpus
 

@@ -76,7 +76,7 @@ def test_funcodecs_options_held_in_memory_and_read_again(name, changes, length, 
     settings["model_conf"]["audio_normalize"] = True
     if not held:
         monkeypatch.setattr(runner, "HELD_SECONDS", 0.02)
-        monkeypatch.setattr(runner, "BLOCK_SECONDS", 0.02)
+        monkeypatch.setattr("audiotok.devices.CPU_BLOCK_SECONDS", 0.02)
     model = str(random_checkpoint("model", settings))
     ours, peer, waveform = Audiotok(model, 3), Funcodec(model, 3), speechlike(length)
     with torch.inference_mode():

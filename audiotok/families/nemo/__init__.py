@@ -98,10 +98,7 @@ def build(settings: Settings, weights: Weights) -> Codec:
     spec = CodecSpec(
         rate, hop, quantizer.sizes, codes.layout, prefixes_decode=False, decoder_rate=config.output_sample_rate
     )
-    sees_whole = any(network.wraps_around for network in [*networks, decoder])
-    return Codec(
-        spec, encoder, quantizer, decoder.build(weights / "audio_decoder"), width, ("audio_decoder.",), sees_whole
-    )
+    return Codec(spec, encoder, quantizer, decoder.build(weights / "audio_decoder"), width, ("audio_decoder.",))
 
 
 def select(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

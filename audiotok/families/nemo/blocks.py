@@ -9,7 +9,7 @@ from torch import Tensor
 from audiotok.core.errors import AudiotokError
 from audiotok.nn import layers
 from audiotok.nn.activations import Activation, Elu, LeakyRelu, Snake
-from audiotok.nn.framing import Padding, PadMode
+from audiotok.nn.padding import Padding, PadMode, symmetric
 from audiotok.nn.stream import Chain, Layer, Parallel, Residual
 from audiotok.nn.weights import Weights
 
@@ -43,7 +43,7 @@ class Blocks:
         spare = (kernel - 1) * dilation + 1 - stride
         if not self.causal and stride == 1 and spare % 2:
             raise AudiotokError(f"{weights.prefix} has an even kernel, which only causal layers can have")
-        padding = Padding(spare) if self.causal else layers.symmetric((spare + 1) // 2, self.pad_mode)
+        padding = Padding(spare) if self.causal else symmetric((spare + 1) // 2, self.pad_mode)
         return layers.Conv(
             weights / "conv", inputs, outputs, kernel, padding, stride=stride, dilation=dilation, after=after
         )

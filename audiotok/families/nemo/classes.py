@@ -27,10 +27,6 @@ class Network(ABC):
     @abstractmethod
     def build(self, weights: Weights) -> Layer: ...
 
-    @property
-    def wraps_around(self) -> bool:
-        return getattr(self, "pad_mode", None) == "circular"
-
 
 def read_section(section: Settings, table: Mapping[str, type[T]], where: str) -> T:
     target = section.get("_target_")

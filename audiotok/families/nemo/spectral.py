@@ -14,8 +14,8 @@ from audiotok.core.schema import Count
 from audiotok.families.family import Settings
 from audiotok.families.nemo.blocks import ActivationName, Blocks
 from audiotok.families.nemo.classes import Network, read_section
-from audiotok.nn.framing import PadMode
-from audiotok.nn.layers import FixedLinear, symmetric
+from audiotok.nn.layers import FixedLinear
+from audiotok.nn.padding import PadMode, symmetric
 from audiotok.nn.spectral import Stft, magnitude
 from audiotok.nn.stream import Chain, Layer, Map, Parallel, side_by_side
 from audiotok.nn.weights import Weights
@@ -101,10 +101,6 @@ class FullBandMelEncoder(_MelEncoder):
     @property
     def latent_width(self) -> int:
         return self.inner.out_channels
-
-    @property
-    def wraps_around(self) -> bool:
-        return self.inner.pad_mode == "circular"
 
     def build(self, weights: Weights) -> Layer:
         return Chain(

@@ -11,9 +11,10 @@ from audiotok.core.schema import Count
 from audiotok.families.nemo.blocks import ActivationName, Blocks, clamp
 from audiotok.families.nemo.classes import Network
 from audiotok.nn.activations import Elu
-from audiotok.nn.framing import PadMode
+from audiotok.nn.padding import PadMode
 from audiotok.nn.recurrent import Recurrent
-from audiotok.nn.stream import Chain, Layer, Map, Residual, Stage, Tiled
+from audiotok.nn.stream import Chain, Layer, Map, Residual
+from audiotok.nn.tiles import Stage, Tiled
 from audiotok.nn.weights import Weights
 
 
