@@ -53,6 +53,7 @@ class Runner:
         self.tuned = (
             device.type == "cpu" and os.environ.get(KERNELS_VARIABLE) != "plain" and kernels.tuned_kernels_work()
         )
+        kernels.keep_freed_memory()
         self._block_frames = max(1, round(block_seconds(device) * codec.spec.frame_rate))
 
     def run_pieces(

@@ -20,6 +20,7 @@ WeightAndBias = tuple[Tensor, Tensor | None]
 _onednn = torch.ops.mkldnn
 _ZERO = torch.zeros(())
 _PACKED_FOR_ROWS = 256
+_LARGEST_HEAP_BLOCK = 31 << 20
 _VECTOR_LOOP, _GRAIN = 32, 32768  # floats in one turn of torch's vector loop, and in its smallest task for a thread
 
 
@@ -37,6 +38,11 @@ def tuned_kernels_work() -> bool:
             return bool((product(twos, product(twos)) == 8).all())
     except (AttributeError, RuntimeError, TypeError):
         return False
+
+
+def keep_freed_memory() -> None:
+    """glibc gives back freed memory beyond twice the largest block that it has mapped, and each fresh page faults."""
+    torch.empty(_LARGEST_HEAP_BLOCK, dtype=torch.uint8)
 
 
 class Derived(Generic[T]):

@@ -16,7 +16,7 @@ from audiotok.nn.weights import Weights, check_groups
 from audiotok.nn.whole import ByLength
 
 # oneDNN works along frequency, on 16 outputs at once, and wastes most of its effort where there are few of either.
-_FEW_BINS, _FEW_OUTPUTS = 20, 8
+_FEW_BINS, _FEW_OUTPUTS = 8, 8
 
 Pair = tuple[int, int]  # frequency, time
 

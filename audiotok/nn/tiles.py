@@ -9,7 +9,7 @@ from torch import Tensor
 from audiotok.nn.replay import Replay
 from audiotok.nn.stream import Chain, Layer, State, Tiles, join_rows
 
-_TILE_VALUES = 300_000  # 1.2 MB of float32: a few such tensors stay in cache
+_TILE_VALUES = 800_000  # 3.2 MB of float32: a few such tensors stay in the shared cache
 
 
 class Stage(Chain):
