@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, get_args
 
 import torch
 
 from audiotok.core.errors import AudiotokError, UsageError
+from audiotok.core.header import Precision
 
 CPU_BLOCK_SECONDS = 10
 # DAC's decoder, the widest, holds about 85 MB for each second, and two workers share a card.
@@ -38,6 +39,22 @@ def block_seconds(device: torch.device) -> float:
         gibibytes = torch.cuda.get_device_properties(device).total_memory >> 30
         return min(_MAX_GPU_SECONDS, max(CPU_BLOCK_SECONDS, _GPU_SECONDS_A_GIB * gibibytes))
     return _MPS_SECONDS if device.type == "mps" else CPU_BLOCK_SECONDS
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def check_precision(precision: str, device: torch.device, *, tuned: bool) -> None:
+    if precision not in get_args(Precision):
+        raise UsageError(f"the precision must be {' or '.join(get_args(Precision))}, not {precision!r}")
+    if precision == "bfloat16" and not (has_fast_bfloat16(device) and (tuned or device.type == "cuda")):
+        raise UsageError(
+            f"bfloat16 would be no faster on this {device.type}; it needs a CPU with AVX-512 BF16 or a CUDA card "
+            "from 2020 on, so leave out --precision"
+        )
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby, islice
@@ -14,18 +15,20 @@ from torch import Tensor
 
 from audiotok.core.blocks import Array, join, regroup, split
 from audiotok.core.errors import AudiotokError
+from audiotok.core.header import Precision
 from audiotok.core.lockstep import joint_call
 from audiotok.core.segments import Piece
 from audiotok.core.spec import Segments
 from audiotok.core.spool import Spool
-from audiotok.devices import block_seconds, full_precision
+from audiotok.devices import block_seconds, check_precision, full_precision
 from audiotok.nn import kernels
 from audiotok.nn.codec import Codec
-from audiotok.nn.stream import State
+from audiotok.nn.stream import Layer, State
 
 HELD_SECONDS = 64  # up to here, a model that sees the whole recording holds it in memory instead of reading it again
 KERNELS_VARIABLE = "AUDIOTOK_KERNELS"
-# For Toom-Cook convolutions, whose rounding is inaudible but flips near ties. Live blocks are too short to gain.
+# For Toom-Cook convolutions, whose rounding is inaudible but flips near ties. Live blocks are too short to gain,
+# and bfloat16 is too coarse.
 _ENCODING_POINTS, _DECODING_POINTS = 7, 10
 
 Form = Literal["audio", "latents", "codes"]
@@ -48,11 +51,12 @@ class Runner:
     blocks run as they come instead.
     """
 
-    def __init__(self, codec: Codec, device: torch.device) -> None:
-        self.codec, self.device = codec, device
+    def __init__(self, codec: Codec, device: torch.device, precision: Precision = "float32") -> None:
+        self.codec, self.device, self._reduced = codec, device, precision != "float32"
         self.tuned = (
             device.type == "cpu" and os.environ.get(KERNELS_VARIABLE) != "plain" and kernels.tuned_kernels_work()
         )
+        check_precision(precision, device, tuned=self.tuned)
         kernels.keep_freed_memory()
         self._block_frames = max(1, round(block_seconds(device) * codec.spec.frame_rate))
 
@@ -98,7 +102,7 @@ class Runner:
 
     def _state(self, task: Task, *, live: bool = False, summaries: dict[object, object] | None = None) -> State:
         points = _ENCODING_POINTS if task.source == "audio" else _DECODING_POINTS
-        return State(self.tuned, 0 if live else points, summaries=summaries)
+        return State(self.tuned, 0 if live or self._reduced else points, summaries=summaries)
 
     def _one_pass(
         self, task: Task, blocks: Iterable[Array], full: int, new_state: Callable[[int], State]
@@ -162,17 +166,22 @@ class Runner:
 
     def _compute(self, task: Task, x: Tensor, state: State, final: bool) -> Tensor:
         if task.source == "audio":
-            x = self.codec.encoder(x, state, final)
+            x = self._network(self.codec.encoder, x, state, final)
         elif task.source == "codes":
             state.condition = x.shape[2] - 1
             x = self.codec.quantizer.decode(x.long(), state)
         if task.target == "audio":
-            return self.codec.decoder(x, state, final)
+            return self._network(self.codec.decoder, x, state, final)
         if task.target == "latents":
             return x
         if not x.sum().isfinite():
             raise _not_finite()
         return self.codec.quantizer.encode(x, task.codebooks, state)
+
+    def _network(self, network: Layer, x: Tensor, state: State, final: bool) -> Tensor:
+        """Only the networks take a reduced precision: the search for codes never does."""
+        with torch.autocast(self.device.type, torch.bfloat16) if self._reduced else nullcontext():
+            return network(x, state, final).float()
 
 
 def _not_finite() -> AudiotokError:

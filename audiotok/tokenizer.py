@@ -20,7 +20,7 @@ from audiotok.core.blocks import Array, fit, join, regroup, remix, resample, res
 from audiotok.core.catalog import DEFAULT_MODEL, chosen_model
 from audiotok.core.errors import AudiotokError, UsageError, log
 from audiotok.core.files import PathLike
-from audiotok.core.header import Header, Source
+from audiotok.core.header import Header, Precision, Source
 from audiotok.core.matching import Assembly, assembly, model_codes, segment_frames
 from audiotok.core.segments import Piece, cut, joined, normalised
 from audiotok.core.spec import Segments
@@ -39,17 +39,19 @@ _DECODE, _DEQUANTIZE = Task("codes", "audio"), Task("codes", "latents")
 class Tokenizer:
     """A loaded model. It keeps nothing between calls, so it can serve many recordings and streams at once."""
 
-    def __init__(self, model: Model, device: torch.device) -> None:
-        self.name, self.spec, self.device = model.name, model.codec.spec, device
+    def __init__(self, model: Model, device: torch.device, precision: Precision = "float32") -> None:
+        self.name, self.spec, self.device, self.precision = model.name, model.codec.spec, device, precision
         self.default_codebooks, self.vocabulary = model.default_codebooks, model.vocabulary
-        self._model, self._runner = model, Runner(model.codec, device)
+        self._model, self._runner = model, Runner(model.codec, device, precision)
         self._told_of_mixing = False
 
     @classmethod
-    def load(cls, model: PathLike | None = None, device: str | torch.device = "auto") -> "Tokenizer":
+    def load(
+        cls, model: PathLike | None = None, device: str | torch.device = "auto", *, precision: Precision = "float32"
+    ) -> "Tokenizer":
         """Load a short name, a hub id, or a checkpoint's file or folder."""
         chosen = choose_device(device)
-        return cls(load_model(chosen_model(model) or DEFAULT_MODEL, chosen), chosen)
+        return cls(load_model(chosen_model(model) or DEFAULT_MODEL, chosen), chosen, precision)
 
     @property
     def sample_rate(self) -> int:
@@ -90,7 +92,17 @@ class Tokenizer:
         layout = fsq.format_layout(self.spec.fsq[:codebooks]) if self.spec.fsq else None
         frames = groupby(segment_frames(self.spec, origin, segments, codes.shape[-1]))
         runs = tuple((len(list(run)), each) for each, run in frames) if segments else None
-        header = Header(self.name, *self.fingerprints, self.frame_rate, sizes, origin, layout, segments, runs)
+        header = Header(
+            self.name,
+            *self.fingerprints,
+            self.frame_rate,
+            sizes,
+            origin,
+            layout,
+            segments,
+            runs,
+            precision=self.precision,
+        )
         return Tokens(codes, header, np.stack(scales, axis=-1).reshape(*codes.shape[:-2], -1) if scales else None)
 
     def decode(

@@ -7,13 +7,16 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import pytest
 import safetensors.torch
 import soundfile
 import torch
 
 from audiotok.checkpoints.loading import find_family
 from audiotok.checkpoints.saving import save_checkpoint
+from audiotok.devices import has_fast_bfloat16
 from audiotok.families import FAMILIES
+from audiotok.nn.kernels import tuned_kernels_work
 from audiotok.nn.weights import Weights
 
 GOLDEN = Path(__file__).parent / "data" / "golden"
@@ -21,6 +24,10 @@ SYNTHETIC = GOLDEN.parent / "synthetic-speech.flac"
 MIMI = GOLDEN / "mimi"
 TINY = {name: settings for family in FAMILIES for name, settings in family.tiny.items()}
 COMMAND = [sys.executable, "-m", "audiotok"]
+
+needs_bfloat16 = pytest.mark.skipif(
+    not (tuned_kernels_work() and has_fast_bfloat16(torch.device("cpu"))), reason="this CPU has no fast bfloat16"
+)
 
 
 def speechlike(samples, rate=24000, seed=0):

@@ -13,7 +13,7 @@ from audiotok.core.lockstep import Lockstep
 from audiotok.nn import replay, tiles
 from audiotok.nn.kernels import tuned_kernels_work
 from audiotok.nn.stream import State
-from tests.helpers import TINY, random_checkpoint, random_cuts, speechlike
+from tests.helpers import TINY, needs_bfloat16, random_checkpoint, random_cuts, speechlike
 
 
 @pytest.fixture(scope="module", params=TINY)
@@ -107,6 +107,22 @@ def test_the_thread_count_changes_no_bit(checkpoint, codec):
         torch.set_num_threads(threads)
         results.add(Tokenizer.load(checkpoint, "cpu").embed(waveform, codec.spec.sample_rate).tobytes())
     assert len(results) == 1
+
+
+@needs_bfloat16
+def test_bfloat16_stays_close_and_repeats_on_any_number_of_threads(checkpoint, tokenizer):
+    rate, results = tokenizer.sample_rate, set()
+    waveform = speechlike(min(100_000, 500 * tokenizer.spec.hop))
+    latents = tokenizer.embed(waveform, rate)
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        reduced = Tokenizer.load(checkpoint, "cpu", precision="bfloat16")
+        results.add((rounded := reduced.embed(waveform, rate)).tobytes())
+    assert len(results) == 1
+    assert 0 < np.linalg.norm(rounded - latents) < 0.1 * np.linalg.norm(latents)
+    audio = tokenizer.decode_embeddings(latents)
+    assert 0 < np.linalg.norm(reduced.decode_embeddings(latents) - audio) < 0.1 * np.linalg.norm(audio)
+    np.testing.assert_array_equal(reduced.quantize(latents), tokenizer.quantize(latents))
 
 
 def test_any_blocks_give_the_same_tokens(tokenizer):

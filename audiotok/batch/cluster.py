@@ -17,7 +17,7 @@ _FAILED_STARTS_ALLOWED = 2  # in a row, in one place
 class _Actor(Worker):
     def __init__(self, attempt: Attempt, device: str, folder: str) -> None:
         os.chdir(folder)  # so that relative paths mean what they do to the user
-        super().__init__(attempt, Models(device, threads=1))
+        super().__init__(attempt, Models(device, attempt.job.precision, threads=1))
 
 
 @dataclass

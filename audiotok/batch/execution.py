@@ -24,6 +24,7 @@ _BATCH_ITEMS, _BATCH_BYTES = 16, 1 << 22
 _GPU_BATCH_ITEMS, _GPU_BATCH_BYTES = 64, 1 << 25
 _WORKERS_A_GPU = 2  # one reads and writes while the other computes
 _JUDGED_BATCH_ITEMS = 500
+_PARENT_THREADS = 1  # a process that has started torch's thread pool cannot safely fork
 _CAN_FORK = sys.platform == "linux"
 
 
@@ -46,7 +47,7 @@ def execute(job: Job, plan: Plan, spread: Spread, progress: Progress) -> Generat
     if not plan.is_single:
         yield from _Corpus(job, plan, spread, progress).results()
         return
-    models = Models(spread.device)
+    models = Models(spread.device, job.precision)
     for item in plan.items:
         # With --overwrite one named file is always made again. In a corpus that would defeat resuming.
         exists = item.target and os.path.isfile(item.target) and not job.overwrite
@@ -57,8 +58,6 @@ def execute(job: Job, plan: Plan, spread: Spread, progress: Progress) -> Generat
 class _Corpus:
     def __init__(self, job: Job, plan: Plan, spread: Spread, progress: Progress) -> None:
         self._job, self._plan, self._spread, self._progress = job, plan, spread, progress
-        # The parent stays on one thread: a process that has started torch's thread pool cannot safely fork.
-        self._models = Models("cpu", threads=1)
         self._stamps = {source: stamp(source) for source in dict.fromkeys(item.source for item in plan.items)}
 
     def results(self) -> Iterator[Result]:
@@ -86,11 +85,12 @@ class _Corpus:
     def _judged_then_worked(self, existing: list[Item], fresh: list[Item]) -> Generator[Result]:
         if existing:
             self._progress.start("checking earlier results", len(existing), "files")
+            models = Models("cpu", "float32", _PARENT_THREADS)
             if model := self._job.given_model:
-                self._models.identity(model)  # once, not in every worker
+                models.identity(model)  # once, not in every worker
             batches = [existing[at : at + _JUDGED_BATCH_ITEMS] for at in range(0, len(existing), _JUDGED_BATCH_ITEMS)]
             size = min(len(batches), self._spread.jobs or self._spread.cores)
-            pool = LocalPool(Attempt(self._job, only_judge=True), self._models, size, 1, fork=_CAN_FORK)
+            pool = LocalPool(Attempt(self._job, only_judge=True), models, size, 1, fork=_CAN_FORK)
             with closing(schedule(pool, batches)) as judged:
                 for item, result in judged:
                     self._progress.advance(1, "files")
@@ -136,11 +136,10 @@ class _Corpus:
             return RayPool(attempt, spread.ray, spread.device, min(len(items), spread.jobs or len(items)))
         size = min(len(items), spread.jobs or (spread.cores if device == "cpu" else _WORKERS_A_GPU))
         fork = _CAN_FORK and device == "cpu"
+        models = Models(device, self._job.precision, _PARENT_THREADS)
         if fork:
-            self._job.prepare(items[0], self._models)
-        return LocalPool(
-            attempt, self._models if fork else Models(device), size, max(1, spread.cores // size), fork=fork
-        )
+            self._job.prepare(items[0], models)
+        return LocalPool(attempt, models, size, max(1, spread.cores // size), fork=fork)
 
 
 def _batched(items: list[Item], sizes: dict[str, float], workers: int, for_gpu: bool) -> list[list[Item]]:

@@ -19,6 +19,7 @@ from audiotok.core.clips import source_digest
 from audiotok.core.errors import AudiotokError, UsageError, log
 from audiotok.core.files import Output, already_exists, is_stream
 from audiotok.core.formats import BARE_FORMATS
+from audiotok.core.header import Precision
 from audiotok.core.progress import Progress
 from audiotok.core.token_formats import Stored
 from audiotok.core.tokens import Tokens, check_bare
@@ -33,6 +34,7 @@ _BLOCKS_READ_AHEAD = 32  # about 20 s at 48 kHz: the whole of most clips
 class Job(ABC):
     format: str
     overwrite: bool = False
+    precision: Precision = "float32"
     resumes: ClassVar[bool] = True  # whether a finished output is all that the job is for
     uses_model: ClassVar[bool] = True
 
@@ -143,6 +145,7 @@ class EncodeJob(EncodingJob):
             and header.fsq == (model.spec.fsq and fsq.format_layout(model.spec.fsq[:codebooks]))
             and header.segments == model.spec.segments(self.segment, self.overlap)
             and (tokens.codes.ndim == 3) == (self.channels == "split")
+            and header.precision == self.precision
             and header.entry == item.entry
             and header.source.sha256 == source_digest(item.source)
         )

@@ -11,6 +11,7 @@ from audiotok.core.blocks import Array
 from audiotok.core.catalog import named_model
 from audiotok.core.errors import AudiotokError, UsageError
 from audiotok.core.files import stamp
+from audiotok.core.header import Precision
 from audiotok.core.locate import local_files
 from audiotok.core.spec import CodecSpec
 
@@ -34,14 +35,14 @@ class Identity:
 class Models:
     """Keeps the model that was last used. A worker's threads hold `turn` to compute, and read and write without it."""
 
-    def __init__(self, device: str, threads: int | None = None) -> None:
-        self.device, self._threads = device, threads
+    def __init__(self, device: str, precision: Precision, threads: int | None = None) -> None:
+        self.device, self._precision, self._threads = device, precision, threads
         self.turn = Condition()
         self._loaded: dict[str, Tokenizer] = {}
         self._failed: dict[str, ModelError] = {}
 
-    def __reduce__(self) -> tuple[type["Models"], tuple[str, int | None]]:
-        return Models, (self.device, self._threads)
+    def __reduce__(self) -> tuple[type["Models"], tuple[str, Precision, int | None]]:
+        return Models, (self.device, self._precision, self._threads)
 
     def use_threads(self, threads: int | None) -> None:
         """From the next call of a model on, in the calling thread."""
@@ -60,7 +61,7 @@ class Models:
             if model not in self._loaded and model not in self._failed:
                 self._loaded = {}
                 try:
-                    self._loaded = {model: Tokenizer.load(model, self.device)}
+                    self._loaded = {model: Tokenizer.load(model, self.device, precision=self._precision)}
                 except UsageError:
                     raise
                 except AudiotokError as error:

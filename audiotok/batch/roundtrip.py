@@ -68,7 +68,12 @@ class RoundtripJob(EncodingJob):
         seconds, use = tokens.header.source.seconds, codebook_use(tokens.codes, tokens.header.codebook_sizes)
         speeds = {"encode_speed": seconds / encode_seconds, "decode_speed": seconds / comparison.decode_seconds}
         quality = {**comparison.scores.result(), "codebook_use": float(np.mean(use)), "use_by_codebook": use}
-        setup = {"device": str(tokenizer.device), "kernels": tokenizer.kernels, "unquantized": unquantized}
+        setup = {
+            "device": str(tokenizer.device),
+            "kernels": tokenizer.kernels,
+            "precision": self.precision,
+            "unquantized": unquantized,
+        }
         return Result(item, "done", token_facts(tokens) | setup | speeds | quality)
 
 

@@ -23,6 +23,7 @@ def decode(
     ] = False,
     file_format: options.AudioFormat = None,
     bits: options.Bits = "16",
+    precision: options.Precision = "float32",
     device: options.Device = "auto",
     common: options.Common,
 ) -> None:
@@ -51,6 +52,7 @@ def decode(
         sample_rate=rate,
         repair=repair,
         bits=bits,
+        precision=precision,
         **reading,
     )
     run.conclude(run.execute(job, device), _summarise)

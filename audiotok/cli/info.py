@@ -85,6 +85,8 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, ...]]:
             f"{duration(facts['seconds'])}, {source['sample_rate']} Hz, {counted(source['channels'], 'channel')}",
         ),
     ]
+    if facts["precision"] != "float32":
+        rows.append(("precision", facts["precision"]))
     if segments := facts["segments"]:
         rows.append(("segments", f"{segments['length']} samples every {segments['stride']}, at the model's rate"))
     if entry := facts["entry"]:

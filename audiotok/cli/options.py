@@ -34,6 +34,9 @@ CodesOnly = Annotated[
     bool, Option("--codes-only", help="Write a bare array although it loses scales or segment borders.")
 ]
 Device = Annotated[str, Option("--device", metavar="auto|cpu|cuda|mps", help="Where the model runs.")]
+Precision = Annotated[
+    Literal["float32", "bfloat16"], Option(help="bfloat16 is faster where the hardware has it, and changes tokens.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", "-f", help="Replace existing outputs.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show only warnings and errors.")]
 Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
@@ -49,6 +52,7 @@ class Encoding:
     overlap: Annotated[
         float | None, Option(metavar="S", help="Seconds over which segments cross-fade. [default: a tenth, at most 1]")
     ] = None
+    precision: Precision = "float32"
 
     def job_fields(self) -> dict[str, Any]:
         from audiotok.core.catalog import DEFAULT_MODEL, chosen_model

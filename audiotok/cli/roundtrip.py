@@ -65,7 +65,7 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
     speech = {} if has_speech_metrics() else {"absent": "needs the metrics extra"}
     files = f" in {counted(facts['files'], 'file')}; means follow" if "files" in facts else ""
     return [
-        ("model", f"{facts['model']} ({facts['device']}, {facts['kernels']} kernels)"),
+        ("model", f"{facts['model']} ({facts['device']}, {facts['kernels']} kernels, {facts['precision']})"),
         *([("quantizer", "bypassed: the scores are for unquantized latents")] if facts["unquantized"] else []),
         ("audio", duration(facts["seconds"]) + files),
         ("bitrate", f"{bitrate(facts['bitrate'])}, {counted(facts['codebooks'], 'codebook')}"),

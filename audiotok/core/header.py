@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal
 
 from audiotok.core import fsq, limits
 from audiotok.core.errors import AudiotokError
@@ -10,6 +10,8 @@ from audiotok.core.schema import parse
 from audiotok.core.spec import Segments
 
 FORMAT_VERSION = 1
+
+Precision = Literal["float32", "bfloat16"]
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Header:
     segments: Segments | None = None
     segment_frames: tuple[tuple[int, int], ...] | None = None  # runs of (segments, frames in each)
     entry: Entry | None = None
+    precision: Precision = "float32"  # of the encoder's products
 
     def __post_init__(self) -> None:
         if self.fsq and fsq.sizes(fsq.parse_layout(self.fsq)) != self.codebook_sizes:

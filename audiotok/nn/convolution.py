@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from audiotok.nn import toom_cook
-from audiotok.nn.kernels import DirectConvolution, PackedProduct, Product, WeightAndBias
+from audiotok.nn.kernels import DirectConvolution, PackedProduct, Product, WeightAndBias, operand_type
 from audiotok.nn.stream import State
 
 # Counts of the weights in one tap's matrix.
@@ -46,6 +46,9 @@ class Convolution:
     def __call__(self, x: Tensor, state: State) -> Tensor:
         if not x.shape[1]:
             return x.new_empty(len(x), 0, self._outputs)
+        if state.tuned and min(self._inputs, self._outputs) <= _FEW_CHANNELS and operand_type() != torch.float32:
+            with torch.autocast("cpu", enabled=False):  # rounding a waveform would be audible, and save no time
+                return self(x, state)
         if self._reshapes and self._taps == 1:
             return self._on_windows(x.reshape(len(x), -1, self._inputs), state.tuned)
         if self._reshapes and state.tuned and (method := self._tuned(state.points)):

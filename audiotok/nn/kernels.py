@@ -60,16 +60,34 @@ class Derived(Generic[T]):
         return self._value
 
 
+def operand_type() -> torch.dtype:
+    """What tuned products multiply in. Their results are float32 either way.
+
+    A model keeps one precision all its life, so a kernel asks only when it packs its weights.
+    """
+    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
+
+
+def _as(x: Tensor, kind: torch.dtype) -> Tensor:
+    return x if x.dtype is kind else x.to(kind)  # quicker than `to` alone
+
+
 class PackedProduct:
     """`x @ weight.T + bias + addend`, for the tuned path only."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        self._weight, self._bias = _onednn._reorder_linear_weight(weight.contiguous(), _PACKED_FOR_ROWS), bias
+        self._type = operand_type()
+        self._weight = _onednn._reorder_linear_weight(weight.to(self._type).contiguous(), _PACKED_FOR_ROWS)
+        self._bias = None if bias is None else bias.to(self._type)
 
     def __call__(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
+        x = _as(x, self._type).contiguous()
         if addend is None:
-            return _onednn._linear_pointwise.default(x.contiguous(), self._weight, self._bias, "none", [], "")
-        return _onednn._linear_pointwise.binary(x.contiguous(), addend.contiguous(), self._weight, self._bias, "add")
+            result = _onednn._linear_pointwise.default(x, self._weight, self._bias, "none", [], "")
+        else:
+            addend = _as(addend, self._type).contiguous()
+            result = _onednn._linear_pointwise.binary(x, addend, self._weight, self._bias, "add")
+        return _as(result, torch.float32)
 
 
 class Product:
@@ -91,27 +109,31 @@ class DirectConvolution:
     def __init__(
         self, arrange: Callable[[], WeightAndBias], stride: tuple[int, int], dilation: tuple[int, int], groups: int
     ) -> None:
-        def channels_last() -> WeightAndBias:
+        def channels_last(kind: torch.dtype) -> WeightAndBias:
             weight, bias = arrange()
-            return weight.contiguous(memory_format=torch.channels_last), bias
+            return weight.to(kind).contiguous(memory_format=torch.channels_last), None if bias is None else bias.to(
+                kind
+            )
 
-        self._arranged, self._geometry = Derived(channels_last), (stride, dilation, groups)
-        self._packed_for = lru_cache(maxsize=6)(self._pack)
+        self._plain = Derived(lambda: channels_last(torch.float32))
+        self._tuned = Derived(lambda: channels_last(operand_type()))
+        self._geometry, self._packed_for = (stride, dilation, groups), lru_cache(maxsize=6)(self._pack)
 
     def __call__(self, x: Tensor, tuned: bool) -> Tensor:
-        image, (weight, bias) = x.contiguous().permute(0, 3, 1, 2), self._arranged()
-        if tuned:
-            packed = self._packed_for(image.shape, torch.get_num_threads())
-            result = _onednn._convolution_pointwise.default(
-                image, packed, bias, (0, 0), *self._geometry, "none", [], ""
+        image = x.contiguous().permute(0, 3, 1, 2)
+        if not tuned:
+            return functional.conv2d(image, *self._plain(), self._geometry[0], 0, *self._geometry[1:]).permute(
+                0, 2, 3, 1
             )
-        else:
-            result = functional.conv2d(image, weight, bias, self._geometry[0], 0, *self._geometry[1:])
-        return result.permute(0, 2, 3, 1)
+        (weight, bias), packed = self._tuned(), self._packed_for(image.shape, torch.get_num_threads())
+        result = _onednn._convolution_pointwise.default(
+            _as(image, weight.dtype), packed, bias, (0, 0), *self._geometry, "none", [], ""
+        )
+        return _as(result, torch.float32).permute(0, 2, 3, 1)
 
     def _pack(self, shape: torch.Size, threads: int) -> Tensor:
         # oneDNN picks a layout for each input shape and thread count, and is ten times slower on any other.
-        return _onednn._reorder_convolution_weight(self._arranged()[0], (0, 0), *self._geometry, shape)
+        return _onednn._reorder_convolution_weight(self._tuned()[0], (0, 0), *self._geometry, shape)
 
 
 def _whole_vectors(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -39,7 +39,7 @@ class Recurrent(Layer):
         else:
             x, *carried = torch.gru(x, carried[0], *options)
         state.slots[self] = carried
-        return x
+        return x.float()
 
     def _stepped(self, x: Tensor, hiddens: Tensor, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """torch's GRU rounds differently as the threads vary, and its LSTM packs its weights in each call."""

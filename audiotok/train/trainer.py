@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from audiotok.core.blocks import Array
+from audiotok.devices import has_fast_bfloat16
 from audiotok.families.family import Settings
 from audiotok.quality.metrics import Scores, codebook_use
 from audiotok.train.adversary import Adversary
@@ -20,12 +21,6 @@ from audiotok.train.student import Student
 from audiotok.train.team import Team
 
 _CACHED_SAMPLES = 100_000
-
-
-def has_fast_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 class Trainer:
