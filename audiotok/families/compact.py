@@ -12,7 +12,7 @@ from audiotok.core.schema import Count, parse
 from audiotok.core.spec import CodecSpec
 from audiotok.families.family import Family, Settings
 from audiotok.nn import vocos
-from audiotok.nn.activations import gelu
+from audiotok.nn.activations import Gelu
 from audiotok.nn.codec import Codec
 from audiotok.nn.framing import whole_frames
 from audiotok.nn.layers import Conv, FixedLinear, Linear, layer_norm
@@ -110,7 +110,7 @@ def _blocks(config: Config, weights: Weights, count: int) -> Layer:
             layer_norm(block / "norm", width, _NORM_EPS),
             Conv(block / "mix", width, width, config.kernel, padding, groups=width, bias=False, init=near_identity),
             Parallel(
-                Chain(Linear(block / "gate", width, config.hidden, bias=False), gelu()),
+                Chain(Linear(block / "gate", width, config.hidden, bias=False), Gelu()),
                 Linear(block / "up", width, config.hidden, bias=False),
                 merge=torch.mul,
             ),

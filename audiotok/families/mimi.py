@@ -13,7 +13,7 @@ from audiotok.core.schema import parse
 from audiotok.core.spec import CodecSpec
 from audiotok.families.family import Family, Settings, renamed
 from audiotok.families.seanet_config import META_NAMES, HubSeanetConfig, TorchPadMode
-from audiotok.nn.activations import gelu
+from audiotok.nn.activations import Gelu
 from audiotok.nn.attention import Rotary, WindowedAttention
 from audiotok.nn.codec import Codec
 from audiotok.nn.framing import whole_frames
@@ -121,7 +121,7 @@ def _transformer(config: Config, weights: Weights) -> Layer:
             Residual(
                 layer_norm(layer / "post_attention_layernorm", width, config.norm_eps),
                 Linear(layer / "mlp.fc1", width, config.intermediate_size, bias=False),
-                gelu(),
+                Gelu(),
                 Linear(layer / "mlp.fc2", config.intermediate_size, width, bias=False),
                 channel_scale(layer / "mlp_layer_scale", "scale", (width,)),
             ),

@@ -12,7 +12,7 @@ from audiotok.core.spec import CodecSpec
 from audiotok.families.family import Family, Settings, renamed
 from audiotok.families.xy_config import Config, QuantizerConfig, StackConfig, sized
 from audiotok.nn import vocos
-from audiotok.nn.activations import Silu, gelu
+from audiotok.nn.activations import Gelu, Silu
 from audiotok.nn.attention import FullAttention
 from audiotok.nn.codec import Codec
 from audiotok.nn.framing import AtLeast, Windowed
@@ -75,7 +75,7 @@ def transformer_layer(
         Residual(
             norm(weights / "final_layer_norm", width, eps),
             Linear(weights / "fc1", width, hidden),
-            gelu(),
+            Gelu(),
             Linear(weights / "fc2", hidden, width),
         ),
     )
@@ -147,7 +147,7 @@ class _WindowEncoder(Layer):
 def _stem(weights: Weights, config: StackConfig) -> Layer:
     width = config.d_model
     first = Conv(weights / "conv1", config.num_mel_bins, width, 3, symmetric(1))
-    return Chain(first, gelu(), Conv(weights / "conv2", width, width, 3, symmetric(1), stride=2), gelu())
+    return Chain(first, Gelu(), Conv(weights / "conv2", width, width, 3, symmetric(1), stride=2), Gelu())
 
 
 def _gated_pooling(weights: Weights, width: int) -> Layer:
@@ -190,9 +190,9 @@ def _window_decoder(config: Config, weights: Weights) -> Layer:
         _stack(own, stack, "decoder"),
         Map(lambda x: x[:, : needed // 2 + 1]),
         ConvTranspose(own / "deconv1", stack.d_model, stack.d_model, 3, 2, (0, 1)),
-        gelu(),
+        Gelu(),
         ConvTranspose(own / "deconv2", stack.d_model, stack.num_mel_bins, 3, 1, (0, 2)),
-        gelu(),
+        Gelu(),
         vocos.convnext_backbone(*backbone),
         vocos.istft_head(weights / "vocos.head", vocoder.dim, vocoder.n_fft, vocoder.hop_size),
         Map(lambda x: x[:, : kept * vocoder.hop_size]),

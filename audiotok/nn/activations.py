@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from audiotok.nn import kernels
-from audiotok.nn.stream import Layer, Map, State
+from audiotok.nn.stream import Layer, State
 from audiotok.nn.weights import Weights
 
 
@@ -66,8 +66,11 @@ class Snake(Activation):
         return result
 
 
-def gelu() -> Layer:
-    return Map(functional.gelu)
+class Gelu(Layer):
+    """It follows a product, whose output the tuned path overwrites."""
+
+    def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
+        return torch.ops.aten.gelu_.default(x) if state.tuned else functional.gelu(x)
 
 
 class Silu(Layer):

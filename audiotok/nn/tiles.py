@@ -10,6 +10,7 @@ from audiotok.nn.replay import Replay
 from audiotok.nn.stream import Chain, Layer, State, Tiles, join_rows
 
 _TILE_VALUES = 800_000  # 3.2 MB of float32: a few such tensors stay in the shared cache
+_AMPLE_ROWS = 1024  # wide layers need up to this many to pay for reading their weights
 
 
 class Stage(Chain):
@@ -21,8 +22,7 @@ class Stage(Chain):
     def __init__(self, width: int, *layers: Layer, bins: int = 1, together: bool = False) -> None:
         super().__init__(*layers)
         self.together = together
-        # Wide layers need many rows to pay for reading their weights.
-        self.rows = max(_TILE_VALUES // width, 4 * width) // bins + 1
+        self.rows = max(_TILE_VALUES // width, min(4 * width, _AMPLE_ROWS)) // bins + 1
 
     def flow(self, tiles: Tiles, state: State, final: bool) -> Tiles:
         return super().flow(self._recut(tiles) if state.tuned else tiles, state, final)

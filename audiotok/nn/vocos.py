@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from audiotok.core.errors import AudiotokError
-from audiotok.nn.activations import LeakyRelu, gelu
+from audiotok.nn.activations import Gelu, LeakyRelu
 from audiotok.nn.layers import AdaptiveLayerNorm, Conv, Linear, channel_scale, layer_norm
 from audiotok.nn.padding import Padding, symmetric
 from audiotok.nn.spectral import Istft, from_polar, hann, imdct
 from audiotok.nn.stream import Chain, Layer, Map, Residual
+from audiotok.nn.tiles import Stage, Tiled
 from audiotok.nn.weights import Weights
 
 Edges = Literal["same", "center"]  # "center" gives one hop fewer
@@ -43,7 +44,7 @@ def convnext_block(
         Conv(weights / "dwconv", width, width, padding.left + padding.right + 1, padding, groups=width),
         _norm(weights / "norm", width, conditions),
         pointwise(weights / "pwconv1", width, hidden),
-        gelu(),
+        Gelu(),
         pointwise(weights / "pwconv2", hidden, width),
         channel_scale(weights, "gamma", (width,), layer_scale) if layer_scale else Chain(),
     )
@@ -62,7 +63,7 @@ def convnext_backbone(
     return Chain(
         Conv(weights / "embed", inputs, width, 7, symmetric(3)),
         _norm(weights / "norm", width, conditions),
-        *blocks,
+        Tiled(Stage(hidden, *blocks)),
         layer_norm(weights / "final_layer_norm", width, _NORM_EPS),
     )
 
