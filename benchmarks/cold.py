@@ -1,6 +1,5 @@
-"""Whole commands, from start to exit."""
+"""Whole commands, from start to exit, with each model's default codebooks."""
 
-import statistics
 import subprocess
 import sys
 import time
@@ -13,19 +12,22 @@ import soundfile
 from audiotok import Tokenizer
 from benchmarks.clips import recording
 from benchmarks.contender import Case
+from benchmarks.setting import Setting
+from benchmarks.turns import spread
 
 COLUMNS = ["model", "command", "seconds", "peak MB"]
 AUDIOTOK = ["-m", "audiotok"]
 # A child's peak memory starts at that of the process that forked it, so a small one goes in between.
 _MEASURE = """
 import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
+piped = open("in.wav", "rb").read() if "-" in sys.argv else b""
+subprocess.run(sys.argv[1:], input=piped, check=True, capture_output=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
 def run_python(arguments: list[str], folder: Path) -> tuple[float, float]:
-    """Seconds, and the peak memory in MB of the largest process."""
+    """Seconds, and the peak memory in MB of the largest process. An argument `-` gets in.wav through a pipe."""
     started = time.perf_counter()
     peak = subprocess.check_output([sys.executable, "-S", "-c", _MEASURE, sys.executable, *arguments], cwd=folder)
     return time.perf_counter() - started, int(peak) / 1024
@@ -35,26 +37,29 @@ def _table(name: str, commands: dict[str, list[str]], folder: Path, repeats: int
     turns = [[run_python(arguments, folder) for arguments in commands.values()] for _ in range(repeats)]
     for label, runs in zip(commands, zip(*turns, strict=True), strict=True):
         times, peaks = zip(*runs, strict=True)
-        spread = f" ({min(times):.2f}-{max(times):.2f})" if repeats > 1 else ""
-        yield [name, label, f"{statistics.median(times):.2f}{spread}", f"{max(peaks):.0f}"]
+        yield [name, label, spread(list(times)), f"{max(peaks):.0f}"]
 
 
-def rows(
-    name: str, case: Case, model: str, source: Path, folder: Path, repeats: int, minutes: list[int]
-) -> Iterator[list[str]]:
-    rate = Tokenizer.load(model, "cpu").sample_rate
+def rows(setting: Setting) -> Iterator[list[str]]:
+    for name, case, _ in setting.cases(lambda case: case.has_weights):
+        yield from _model_rows(setting, name, case)
+
+
+def _model_rows(setting: Setting, name: str, case: Case) -> Iterator[list[str]]:
+    rate, folder = Tokenizer.load(name, "cpu").sample_rate, setting.folder
 
     def both_ways(length: str) -> dict[str, list[str]]:
         return {
-            f"`audiotok encode`, {length}": [*AUDIOTOK, "encode", "in.wav", "out.tok", "-f", "--model", model],
+            f"`audiotok encode`, {length}": [*AUDIOTOK, "encode", "in.wav", "out.tok", "-f", "--model", name],
             f"`audiotok decode`, {length}": [*AUDIOTOK, "decode", "out.tok", "out.wav", "-f"],
         }
 
-    soundfile.write(folder / "in.wav", recording(source, rate, 10), rate)
+    soundfile.write(folder / "in.wav", recording(setting.audio, rate, 10.3), rate)
     commands = both_ways("10 s")
     commands |= {f"transformers script to {way}, 10 s": ["-c", script] for way, script in case.scripts.items()}
-    commands |= {"`audiotok --help`": [*AUDIOTOK, "--help"], "`audiotok info`": [*AUDIOTOK, "info", "out.tok"]}
-    yield from _table(name, commands | {"`import torch`": ["-c", "import torch"]}, folder, repeats)
-    for length in minutes:
-        soundfile.write(folder / "in.wav", np.tile(recording(source, rate, 60), length), rate)
-        yield from _table(name, both_ways(f"{length} min"), folder, 1)
+    yield from _table(name, commands | {"`import torch`": ["-c", "import torch"]}, folder, setting.repeats)
+    for index, length in enumerate(setting.minutes):
+        soundfile.write(folder / "in.wav", np.tile(recording(setting.audio, rate, 60), length), rate)
+        piped = {f"`audiotok encode - -`, {length} min": [*AUDIOTOK, "encode", "-", "-", "--model", name]}
+        commands = both_ways(f"{length} min")
+        yield from _table(name, commands if index else commands | piped, folder, 1 if index else setting.repeats)

@@ -1,6 +1,7 @@
 """The shape that audiotok and every peer take in a benchmark."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
@@ -9,6 +10,7 @@ import torch
 
 from audiotok import Tokenizer
 from audiotok.core.blocks import Array
+from audiotok.core.header import Precision
 
 
 class Contender(Protocol):
@@ -19,21 +21,34 @@ class Contender(Protocol):
         """The codes of the last `encode`, whose length and scales it may use."""
 
 
+Peer = Callable[[str, int], Contender]  # from the checkpoint's path and the codebook count
+
+
 @dataclass(frozen=True)
 class Case:
-    """One model, and the peers that run it. A peer is built from the checkpoint's path and the codebook count."""
+    """One model, and the peers that run it. One that streams has `encode_frames` or `decode_frames`, as below."""
 
-    checkpoint: Callable[[Path], str]  # given a scratch folder, returns what `--model` takes
+    checkpoint: Callable[[Path], str]  # given a scratch folder of its name, returns what `--model` takes
     codebooks: int
-    peers: dict[str, Callable[[str, int], Contender]]
-    weights: str = "published weights"
+    peers: dict[str, Peer]
     same_model: bool = True
+    longest_seconds: float = math.inf  # for a slow family, only one of its sizes runs on ten minutes
+    streaming_peers: dict[str, Peer] | None = None  # None for a model that is not measured frame by frame
     scripts: dict[str, str] = field(default_factory=dict)  # a peer's shortest program for each cold command
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether they are trained ones, which load by the model's name."""
+        return self.checkpoint is by_name
+
+
+def by_name(folder: Path) -> str:
+    return folder.name
 
 
 class Audiotok:
-    def __init__(self, model: str, codebooks: int) -> None:
-        self.tokenizer, self.codebooks = Tokenizer.load(model, "cpu"), codebooks
+    def __init__(self, model: str, codebooks: int, precision: Precision = "float32") -> None:
+        self.tokenizer, self.codebooks = Tokenizer.load(model, "cpu", precision=precision), codebooks
 
     def encode(self, waveform: Array) -> Array:
         self.tokens = self.tokenizer.encode(waveform, self.tokenizer.sample_rate, codebooks=self.codebooks)
@@ -41,6 +56,12 @@ class Audiotok:
 
     def decode(self, codes: Array) -> Array:
         return self.tokenizer.decode(replace(self.tokens, codes=codes), sample_rate="model")
+
+    def encode_frames(self, frames: Iterable[Array]) -> None:
+        list(self.tokenizer.encode_stream(frames, self.tokenizer.sample_rate, codebooks=self.codebooks, live=True))
+
+    def decode_frames(self, frames: Iterable[Array]) -> None:
+        list(self.tokenizer.decode_stream(frames))
 
 
 def batched(array: Array, axes: int) -> torch.Tensor:

@@ -1,6 +1,5 @@
-"""Folders of short clips through the whole command, and resuming a large finished corpus."""
+"""Folders of short clips through the whole command."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +9,7 @@ import soundfile
 
 from benchmarks.clips import recording
 from benchmarks.cold import AUDIOTOK, run_python
+from benchmarks.setting import Setting
 
 COLUMNS = ["model", "job", "audio", "seconds", "times real time", "peak MB"]
 _RATE = 24000
@@ -47,7 +47,12 @@ def _row(model: str, job: str, audio_seconds: float, seconds: float, peak: float
     ]
 
 
-def rows(name: str, model: str, source: Path, folder: Path, clips: int) -> Iterator[list[str]]:
+def rows(setting: Setting) -> Iterator[list[str]]:
+    for name, _, _ in setting.cases(lambda case: case.has_weights):
+        yield from _clip_rows(name, setting.audio, setting.folder, setting.clips)
+
+
+def _clip_rows(name: str, source: Path, folder: Path, clips: int) -> Iterator[list[str]]:
     random, speech = np.random.default_rng(0), recording(source, _RATE, 300)
     lengths = random.integers(2 * _RATE, 15 * _RATE, clips)
     for each in ("clips", "tokens", "peer"):
@@ -55,28 +60,14 @@ def rows(name: str, model: str, source: Path, folder: Path, clips: int) -> Itera
         (folder / each).mkdir()
     for index, length in enumerate(lengths):
         soundfile.write(folder / f"clips/{index}.wav", speech[random.integers(len(speech) - length) :][:length], _RATE)
-    command = [*AUDIOTOK, "encode", "--model", model, "-f"]
+    command = [*AUDIOTOK, "encode", "--model", name, "-f"]
     yield _row(
         name, f"{clips} clips of 2 to 15 s", lengths.sum() / _RATE, *run_python([*command, "clips", "tokens"], folder)
     )
-    long = np.resize(speech, min(lengths.sum(), (1800 if name == "mimi" else 10800) * _RATE))
+    long = np.resize(speech, min(lengths.sum(), (900 if name == "mimi" else 10800) * _RATE))
     soundfile.write(folder / "long.wav", long, _RATE)
     yield _row(name, "one long file", len(long) / _RATE, *run_python([*command, "long.wav", "long.tok"], folder))
     for workers, batch in _PEER_SETTINGS if name == "mimi" else ():
         _, peak = run_python(["-c", _PEER_LOOP, str(workers), str(batch)], folder)
         job = f"transformers, {'one process' if workers else 'a worker a core'}, batches of {batch}, without start-up"
         yield _row(name, job, lengths[::20].sum() / _RATE, float((folder / "peer/seconds").read_text()), peak)
-
-
-def resume_rows(folder: Path, files: int) -> Iterator[list[str]]:
-    """Copies of one finished clip of 0.1 s."""
-    soundfile.write(folder / "one.wav", np.zeros(_RATE // 10), _RATE)
-    run_python([*AUDIOTOK, "encode", "one.wav", "one.tok", "--model", "compact", "-f"], folder)
-    for name, suffix in (("many", "wav"), ("finished", "tok")):
-        data = (folder / f"one.{suffix}").read_bytes()
-        for index in range(files):
-            os.makedirs(folder / name / str(index // 1000), exist_ok=True)
-            (folder / name / str(index // 1000) / f"{index}.{suffix}").write_bytes(data)
-    for proof in ("by their headers", "from the journal"):
-        seconds, peak = run_python([*AUDIOTOK, "encode", "many", "finished", "--model", "compact"], folder)
-        yield ["compact", f"resuming {files} finished files {proof}", "", f"{seconds:.1f}", "", f"{peak:.0f}"]

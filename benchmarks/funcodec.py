@@ -6,7 +6,7 @@ from audiotok.core.blocks import Array
 from audiotok.families import funcodec
 from benchmarks.contender import Case, batched
 from benchmarks.frameworks import import_alone
-from benchmarks.random_weights import RANDOM, load_into, random_checkpoint, stored_settings
+from benchmarks.random_weights import load_into, random_checkpoint, stored_settings
 
 
 class Funcodec:
@@ -56,7 +56,7 @@ def _case(network: dict[str, object], model: dict[str, object], **fields: str) -
         "model_conf": {"target_sample_hz": 16000, "segment_dur": None, "audio_normalize": True, **model},
         **fields,
     }
-    return Case(random_checkpoint(settings), 32, {"FunCodec": Funcodec}, RANDOM)
+    return Case(random_checkpoint(settings), 32, {"FunCodec": Funcodec})
 
 
 _PLANAR = {"encoder": "encodec_seanet_encoder_2d", "decoder": "encodec_seanet_decoder_2d"}

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from audiotok.core.blocks import Array
-from benchmarks.contender import Case, batched
-from benchmarks.random_weights import RANDOM, load_into, random_checkpoint, stored_settings
+from benchmarks.contender import Case, batched, by_name
+from benchmarks.random_weights import load_into, random_checkpoint, stored_settings
 
 
 class Encodec:
@@ -66,22 +66,16 @@ ENCODEC_48KHZ = {
 }
 
 
-def _dac(rate: int, ratios: list[int], codebooks: int) -> Case:
+def _dac(rate: int, ratios: list[int], codebooks: int, longest_seconds: float) -> Case:
     settings = {"model_type": "dac", "sampling_rate": rate, "downsampling_ratios": ratios, "n_codebooks": codebooks}
-    return Case(random_checkpoint(settings), codebooks, {"transformers": Dac}, RANDOM)
+    return Case(random_checkpoint(settings), codebooks, {"transformers": Dac}, longest_seconds=longest_seconds)
 
 
 CASES = {
-    "compact": Case(
-        lambda scratch: "compact",
-        16,
-        {"transformers' EnCodec": EncodecForCompact},
-        "against EnCodec at 24 kHz with random weights",
-        same_model=False,
-    ),
-    "encodec-24khz": Case(random_checkpoint(ENCODEC_24KHZ), 8, {"transformers": Encodec}, RANDOM),
-    "encodec-48khz": Case(random_checkpoint(ENCODEC_48KHZ), 4, {"transformers": Encodec}, RANDOM),
-    "dac-16khz": _dac(16000, [2, 4, 5, 8], 12),
-    "dac-24khz": _dac(24000, [2, 4, 5, 8], 32),
-    "dac-44khz": _dac(44100, [2, 4, 8, 8], 9),
+    "compact": Case(by_name, 16, {"transformers' EnCodec": EncodecForCompact}, same_model=False, streaming_peers={}),
+    "encodec-24khz": Case(random_checkpoint(ENCODEC_24KHZ), 8, {"transformers": Encodec}, streaming_peers={}),
+    "encodec-48khz": Case(random_checkpoint(ENCODEC_48KHZ), 4, {"transformers": Encodec}),
+    "dac-16khz": _dac(16000, [2, 4, 5, 8], 12, longest_seconds=600),
+    "dac-24khz": _dac(24000, [2, 4, 5, 8], 32, longest_seconds=60),
+    "dac-44khz": _dac(44100, [2, 4, 8, 8], 9, longest_seconds=60),
 }

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import safetensors.torch
@@ -10,7 +11,7 @@ import torch
 from audiotok.core.blocks import Array
 from audiotok.core.catalog import CATALOG
 from audiotok.core.locate import locate
-from benchmarks.contender import Case, batched
+from benchmarks.contender import Case, batched, by_name
 
 _STREAMED_FRAMES = 25
 _HOP = 1920
@@ -79,6 +80,14 @@ class Moshi:
     def decode(self, codes: Array) -> Array:
         return self.model.decode(batched(codes, 3))[0].numpy()
 
+    def encode_frames(self, frames: Iterable[Array]) -> None:
+        with self.model.streaming(1):
+            list(map(self.encode, frames))
+
+    def decode_frames(self, frames: Iterable[Array]) -> None:
+        with self.model.streaming(1):
+            list(map(self.decode, frames))
+
 
 class MoshiStreaming(Moshi):
     """In blocks of 2 s, which stay in cache."""
@@ -111,6 +120,16 @@ class Rustymimi:
         self.model.reset()
         return self.model.decode(codes[None].astype("uint32"))[0]
 
+    def encode_frames(self, frames: Iterable[Array]) -> None:
+        self.model.reset()
+        for frame in frames:
+            self.model.encode_step(frame[None, None])
+
+    def decode_frames(self, frames: Iterable[Array]) -> None:
+        self.model.reset()
+        for frame in frames:
+            self.model.decode_step(frame[None].astype("uint32"))
+
 
 _LOAD = f"""
 import numpy, soundfile, torch
@@ -128,9 +147,10 @@ soundfile.write("peer.wav", model.decode(torch.from_numpy(numpy.load("peer.npy")
 
 CASES = {
     "mimi": Case(
-        lambda scratch: "mimi",
+        by_name,
         32,
-        {"transformers": Transformers, "moshi": Moshi, "moshi, streaming": MoshiStreaming, "rustymimi": Rustymimi},
+        {"transformers": Transformers, "moshi": Moshi, "moshi in 2 s blocks": MoshiStreaming, "rustymimi": Rustymimi},
+        streaming_peers={"moshi": Moshi, "rustymimi": Rustymimi},
         scripts={"encode": _LOAD + _ENCODE, "decode": _LOAD + _DECODE},
     )
 }

@@ -1,8 +1,10 @@
 """NeMo's own codec modules, from the nemo-toolkit package."""
 
 import sys
+from collections.abc import Iterable
 from functools import cache
 from types import ModuleType, SimpleNamespace
+from typing import Any
 from unittest.mock import MagicMock
 
 import torch
@@ -13,7 +15,7 @@ from audiotok.families.family import Settings
 from audiotok.families.nemo.tiny import section
 from benchmarks.contender import Case, batched
 from benchmarks.frameworks import import_alone
-from benchmarks.random_weights import RANDOM, load_into, random_checkpoint, stored_settings
+from benchmarks.random_weights import load_into, random_checkpoint, stored_settings
 
 
 @cache
@@ -75,9 +77,8 @@ class Nemo:
 
     def encode(self, waveform: Array) -> Array:
         latents = self.embed(waveform)
-        return self.model.vector_quantizer.encode(inputs=latents, input_len=torch.tensor([latents.shape[2]]))[
-            :, 0
-        ].numpy()
+        codes = self.model.vector_quantizer.encode(inputs=latents, input_len=torch.tensor([latents.shape[2]]))
+        return codes[:, 0].numpy()
 
     def decode(self, codes: Array) -> Array:
         frames = torch.tensor([codes.shape[1]])
@@ -102,13 +103,17 @@ class RvqVae:
     def decode(self, codes: Array) -> Array:
         return self.model.decode(batched(codes.T, 3), torch.tensor([codes.shape[1]]))[0][0].numpy()
 
+    def decode_frames(self, frames: Iterable[Array]) -> None:
+        cache = _modules()["ear_tts_vae_codec"].CausalConv1dCache()
+        for codes in frames:
+            self.model.decode(batched(codes.T, 3), torch.tensor([1]), cache=cache)
 
-def _case(hop: int, encoder: Settings, levels: list[int], decoder: Settings) -> Case:
+
+def _case(hop: int, encoder: Settings, levels: list[int], decoder: Settings, **fields: Any) -> Case:
     quantizer = section("GroupFiniteScalarQuantizer", num_groups=8, num_levels_per_group=levels)
     networks = {"audio_encoder": encoder, "vector_quantizer": quantizer, "audio_decoder": {**decoder, "input_dim": 32}}
-    return Case(
-        random_checkpoint({"sample_rate": 22050, "samples_per_frame": hop, **networks}), 8, {"NeMo": Nemo}, RANDOM
-    )
+    settings = {"sample_rate": 22050, "samples_per_frame": hop, **networks}
+    return Case(random_checkpoint(settings), 8, {"NeMo": Nemo}, **fields)
 
 
 _SNAKE = {"activation": "half_snake", "output_activation": "clamp"}
@@ -134,12 +139,14 @@ CASES = {
         ),
         [8, 7, 6, 6],
         section("CausalHiFiGANDecoder", up_sample_rates=[8, 8, 4, 2, 2], base_channels=864, **_SNAKE),
+        streaming_peers={},
     ),
     "nemo-audio-22khz": _case(
         256,
         section("HiFiGANEncoder", encoded_dim=32, base_channels=48),
         [8, 5, 5, 5],
         section("HiFiGANDecoder", base_channels=768, **_SNAKE),
+        longest_seconds=60,
     ),
     "nemo-mel-22khz": _case(
         256,
@@ -153,6 +160,9 @@ CASES = {
         ),
         [8, 5, 5, 5],
         section("HiFiGANDecoder", base_channels=1024),
+        longest_seconds=60,
     ),
-    "rvq-vae": Case(random_checkpoint({"model": {"codec_config": _RVQ_VAE}}), 31, {"NeMo": RvqVae}, RANDOM),
+    "rvq-vae": Case(
+        random_checkpoint({"model": {"codec_config": _RVQ_VAE}}), 31, {"NeMo": RvqVae}, streaming_peers={"NeMo": RvqVae}
+    ),
 }

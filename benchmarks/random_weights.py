@@ -13,8 +13,6 @@ from audiotok.families.family import Settings
 from audiotok.nn.stream import State
 from audiotok.nn.weights import Weights
 
-RANDOM = "random weights at the published size"
-
 
 def random_checkpoint(settings: Settings) -> Callable[[Path], str]:
     @torch.no_grad()

@@ -3,42 +3,71 @@
 import multiprocessing
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from audiotok.core.blocks import Array
-from benchmarks.contender import Contender
+from benchmarks.contender import Contender, Peer
 
 _contender: Contender
 
 
-def _start(build: Callable[[str, int], Contender], model: str, codebooks: int) -> None:
+def _start(build: Peer, model: str, codebooks: int) -> None:
     global _contender
     _contender = build(model, codebooks)
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak of converting weights for a peer
 
 
+def megabytes(file: str, field: str) -> float:
+    return int(re.findall(rf"{field}:\s*(\d+)", Path(file).read_text())[0]) / 1024
+
+
+@torch.inference_mode()
 def _timed(direction: str, data: Array) -> tuple[float, Array, float]:
-    with torch.inference_mode():
-        started = time.perf_counter()
-        result = getattr(_contender, direction)(data)
-        seconds = time.perf_counter() - started
-    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return seconds, result, int(peak[0]) / 1024
+    started = time.perf_counter()
+    result = getattr(_contender, direction)(data)
+    return time.perf_counter() - started, result, megabytes("/proc/self/status", "VmHWM")
+
+
+@torch.inference_mode()
+def _frame_times(direction: str, frames: list[Array]) -> Array:
+    asked: list[float] = []
+
+    def clocked() -> Iterator[Array]:
+        for frame in frames:
+            asked.append(time.perf_counter())
+            yield frame
+
+    if method := getattr(_contender, f"{direction}_frames", None):
+        method(clocked())
+    return np.diff(asked)
 
 
 class Worker:
-    def __init__(self, build: Callable[[str, int], Contender], model: str, codebooks: int) -> None:
-        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self._pool.submit(_start, build, model, codebooks).result()
+    def __init__(self, pool: ProcessPoolExecutor) -> None:
+        self._pool = pool
 
     def run(self, direction: str, data: Array) -> tuple[float, Array, float]:
         """Seconds, the result, and the peak memory so far in MB."""
-        time.sleep(0.1)  # the last contender's threads spin for a while after its call
+        time.sleep(0.05)  # the last contender's threads spin for a while after its call
         return self._pool.submit(_timed, direction, data).result()
 
-    def close(self) -> None:
-        self._pool.shutdown()
+    def stream(self, direction: str, frames: list[Array]) -> Array:
+        """The seconds from each frame's arrival until the next is asked for; none if it cannot stream that way."""
+        time.sleep(0.05)
+        return self._pool.submit(_frame_times, direction, frames).result()
+
+
+@contextmanager
+def workers(contenders: dict[str, Peer], model: str, codebooks: int) -> Iterator[dict[str, Worker]]:
+    with ExitStack() as stack:
+        spawning = multiprocessing.get_context("spawn")
+        pools = {who: stack.enter_context(ProcessPoolExecutor(1, spawning)) for who in contenders}
+        for starting in [pools[who].submit(_start, build, model, codebooks) for who, build in contenders.items()]:
+            starting.result()
+        yield {who: Worker(pool) for who, pool in pools.items()}

@@ -8,7 +8,7 @@ import pytest
 import audiotok
 
 ROOT = Path(audiotok.__file__).parent
-ORDER = ["core", "quality", "nn", "families", "checkpoints", "runner", "tokenizer", "batch", "train", "cli"]
+ORDER = ["core", "quality", "nn", "families", "checkpoints", "devices", "runner", "tokenizer", "batch", "train", "cli"]
 
 
 def sources(part):

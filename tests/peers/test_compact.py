@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from audiotok import Tokenizer
-from benchmarks.quality import scores
+from benchmarks.quality import Model, scores
 
 AUDIO = os.environ.get("AUDIOTOK_TEST_AUDIO")
 pytestmark = [pytest.mark.peers, pytest.mark.skipif(not AUDIO, reason="needs real recordings")]
 
 
 def test_speech_scores():
-    compact = Tokenizer.load("compact", "cpu")
-    full, half = (scores(compact, count, Path(AUDIO, "speech"), speech=True, dnsmos_every=4) for count in (16, 8))
+    full, half = (
+        scores(Model("compact", count), Path(AUDIO, "speech"), speech=True, dnsmos_every=4) for count in (16, 8)
+    )
     assert full["pesq"] >= 3.5
     assert full["stoi"] >= 0.96
     assert full["dnsmos"] >= 3.65
@@ -23,8 +23,5 @@ def test_speech_scores():
 
 @pytest.mark.parametrize("folder", ["wideband", "music", "sound"])
 def test_mel_distance_is_no_worse_than_mimis_best(folder):
-    ours, mimis = (
-        scores(Tokenizer.load(name, "cpu"), count, Path(AUDIO, folder))
-        for name, count in (("compact", 16), ("mimi", 32))
-    )
+    ours, mimis = (scores(model, Path(AUDIO, folder)) for model in (Model("compact", 16), Model("mimi", 32)))
     assert ours["mel_distance"] <= mimis["mel_distance"]

@@ -9,12 +9,11 @@ import torch
 
 from audiotok import Tokenizer, runner
 from audiotok.families import funcodec, nemo
-from benchmarks.__main__ import CASES
+from benchmarks.cases import CASES
 from benchmarks.clips import recording
 from benchmarks.contender import Audiotok
 from benchmarks.funcodec import Funcodec
 from benchmarks.nemo import Nemo
-from benchmarks.random_weights import RANDOM
 from tests.helpers import random_checkpoint, speechlike
 
 pytestmark = pytest.mark.peers
@@ -25,7 +24,7 @@ def assert_same_audio(ours, theirs):
     np.testing.assert_allclose(ours[:, :length], theirs[:, :length], rtol=0, atol=1e-4 * np.abs(theirs).max())
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.weights == RANDOM])
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if not case.has_weights])
 def test_published_sizes(name, speech):
     case = CASES[name]
     model = case.checkpoint(Path("model"))

@@ -1,0 +1,14 @@
+"""Every model that is measured."""
+
+from audiotok.families.xy_config import sized
+from benchmarks import funcodec, hub_codecs, mimi, nemo
+from benchmarks.contender import Case
+from benchmarks.random_weights import random_checkpoint
+
+CASES = {
+    **mimi.CASES,
+    **hub_codecs.CASES,
+    **funcodec.CASES,
+    **nemo.CASES,
+    "xy-16khz": Case(random_checkpoint({"generator_params": sized(640)}), 8, {}),  # its code has no package
+}
