@@ -11,7 +11,7 @@ demo: $(VENV)/.ready
 	@echo "The clip is synthetic speech. Listen to demo/decoded.wav and look at demo/plot.png."
 
 test: lint
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 8
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check .

@@ -86,7 +86,7 @@ class Tokenizer:
         scales: list[Array] = []
         with _opened(audio, sample_rate) as source:
             pieces = self._pieces(replace(source, blocks=_measured(source.blocks, lengths)), channels, segments, scales)
-            codes = join(self._encoded(pieces, segments, codebooks, channels))
+            codes = join(_within_limits(self._encoded(pieces, segments, codebooks, channels)))
             origin = Source(source.sample_rate, source.channels, sum(lengths), source.digest and source.digest())
         sizes = self.spec.codebook_sizes[:codebooks]
         layout = fsq.format_layout(self.spec.fsq[:codebooks]) if self.spec.fsq else None
@@ -215,9 +215,8 @@ class Tokenizer:
         spec, source = self.spec, plan.source
         # A lane of split tokens is one channel, and a mono source stays mono through a stereo model.
         lane_channels = 1 if lanes > 1 else min(source.channels, spec.channels)
-        rate = (
-            spec.output_rate if sample_rate == "model" else source.sample_rate if sample_rate is None else sample_rate
-        )
+        rate = source.sample_rate if sample_rate is None else sample_rate
+        rate = spec.output_rate if rate == "model" else rate
         limits.check_sample_rate(rate)
         samples = resampled_length(source.samples, source.sample_rate, rate)
         blocks = joined(pieces, spec, plan.segments, plan.scales)
@@ -289,6 +288,13 @@ def _opened(audio: Any, sample_rate: int | None) -> Iterator[Audio]:
 def _measured(blocks: Iterable[Array], lengths: list[int]) -> Iterator[Array]:
     for block in blocks:
         lengths.append(block.shape[-1])
+        yield block
+
+
+def _within_limits(codes: Iterable[Array]) -> Iterator[Array]:
+    frames = 0
+    for block in codes:
+        limits.check_frames(frames := frames + block.shape[-1])
         yield block
 
 

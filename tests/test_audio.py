@@ -194,3 +194,11 @@ def test_only_a_wav_past_its_size_limit_becomes_rf64(monkeypatch):
         write("out.wav", CLEAN[None, :length])
         assert Path("out.wav").read_bytes()[:4] == magic
         np.testing.assert_array_equal(read_wav("out.wav")[0], [CLEAN[:length]])
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads through /proc")
+def test_reading_starts_no_thread_that_a_forked_child_would_wait_for():
+    before = set(os.listdir("/proc/self/task"))
+    with read_audio(write_wav("a.flac", speechlike(100_000))) as audio:
+        next(audio.blocks)
+        assert set(os.listdir("/proc/self/task")) <= before

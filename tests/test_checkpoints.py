@@ -44,7 +44,7 @@ def test_the_fingerprint_never_changes(mimi):
         (lambda t: t.pop(DECODER), {}, f"{DECODER} is missing"),
         (lambda t: t.update(stray=t[ENCODER].clone()), {}, "stray"),
         (len, {"num_filters": 3}, "shape"),
-        (len, {"num_hidden_layers": 10**9}, "missing"),
+        (len, {"num_hidden_layers": 10**6}, "missing"),
         (len, {"hidden_act": "relu"}, "hidden_act"),
         (len, {"rope_scaling": {"factor": 2}}, "rope_scaling"),
         (len, {"compress": 0}, "compress"),
@@ -110,3 +110,12 @@ def test_a_hub_id_is_downloaded_once_and_pinned_in_the_tokens(cli, clip, monkeyp
     cli("decode", "a.tok", "a.wav")
     assert requests == ["listing", "config.json", "model.safetensors"]
     assert Tokens.load("a.tok").header.model == f"some/codec@{commit}"
+
+
+def test_a_token_file_does_not_name_the_users_home_folder(cli, clip, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "somebody"))
+    cli("encode", clip, "a.tok", "--model", edited_checkpoint(MIMI, "somebody/codec"))
+    assert Tokens.load("a.tok").header.model == "~/codec"
+    os.rename("somebody", "another")
+    monkeypatch.setenv("HOME", str(tmp_path / "another"))
+    cli("decode", "a.tok", "a.wav")

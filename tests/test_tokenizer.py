@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from audiotok import AudiotokError, Tokenizer, Tokens, UsageError, runner
+from audiotok import AudiotokError, Tokenizer, Tokens, UsageError, devices
 from audiotok.core.blocks import join
 from audiotok.core.spec import CodecSpec
 from tests.helpers import MIMI, read_wav, speechlike
@@ -181,6 +181,6 @@ def test_a_callers_lowered_precision_is_set_aside_and_then_restored(request):
     torch.backends.mkldnn.matmul.fp32_precision = "bf16"
     for device, operator in (("cpu", torch.backends.mkldnn.matmul), ("cuda", torch.backends.cudnn.conv)):
         before = operator.fp32_precision
-        with warnings.catch_warnings(action="ignore"), runner._full_precision(torch.device(device)):
+        with warnings.catch_warnings(action="ignore"), devices.full_precision(torch.device(device)):
             assert operator.fp32_precision == "ieee" != before
         assert operator.fp32_precision == before

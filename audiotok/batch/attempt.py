@@ -1,16 +1,19 @@
 """Trying one item, so that its failure and its warnings become part of its result."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from audiotok.batch.item import Item, Result
 from audiotok.batch.jobs import Job
 from audiotok.batch.models import ModelError, Models
 from audiotok.core.errors import AudiotokError, UsageError, blame, log
 from audiotok.core.progress import Progress
+
+T = TypeVar("T")
 
 _caught: ContextVar[list[logging.LogRecord] | None] = ContextVar("caught", default=None)
 
@@ -34,25 +37,31 @@ def _catching_warnings() -> Iterator[list[logging.LogRecord]]:
         _caught.reset(token)
 
 
+def or_failure(work: Callable[[Item], T], item: Item) -> T | Result:
+    """A bad item costs only itself. Wrong options and a model that does not load end the run."""
+    if item.problem:
+        return Result(item, "failed", error=item.problem)
+    try:
+        with blame(item.name):
+            return work(item)
+    except (UsageError, ModelError):
+        raise
+    except AudiotokError as error:
+        return Result(item, "failed", error=str(error))
+
+
 @dataclass(frozen=True)
 class Attempt:
-    """A bad item costs only itself. Wrong options and a model that does not load end the run."""
-
     job: Job
     only_judge: bool = False
 
     def __call__(self, item: Item, models: Models, progress: Progress) -> Result | None:
-        if item.problem:
-            return Result(item, "failed", error=item.problem)
+        def work(item: Item) -> Result | None:
+            return self.job.judge(item, models) if self.only_judge else self.job.run(item, models, progress)
+
         with _catching_warnings() as caught:
-            try:
-                with blame(item.name):
-                    result = self.job.judge(item, models) if self.only_judge else self.job.run(item, models, progress)
-            except (UsageError, ModelError):
-                raise
-            except AudiotokError as error:
-                return Result(item, "failed", error=str(error))
-        if not result or not caught:
+            result = or_failure(work, item)
+        if not result or result.error or not caught:
             return result
         notes = tuple(record.getMessage() for record in caught if hasattr(record, "once"))
         own = (record.getMessage() for record in caught if not hasattr(record, "once"))

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from audiotok.batch import shards
+from audiotok.batch.attempt import or_failure
 from audiotok.batch.item import Item, Result
 from audiotok.batch.plan import check_ids, check_inputs_are_safe
 from audiotok.batch.sources import item_tokens
-from audiotok.core.errors import AudiotokError, UsageError, blame, log
+from audiotok.core.errors import AudiotokError, blame, log
 from audiotok.core.files import Output, already_exists
 from audiotok.core.progress import Progress
 from audiotok.core.tokens import Tokens
@@ -29,18 +30,11 @@ def readable(
 ) -> Iterator[tuple[Item, Tokens]]:
     """Each item that can be read. The others are told of, and appended to `failures`."""
     for item in items:
-        try:
-            if item.problem:
-                raise AudiotokError(item.problem)
-            with blame(item.name):
-                tokens = read(item)
-        except UsageError:
-            raise
-        except AudiotokError as error:
-            log.error("%s", error)
-            failures.append(Result(item, "failed", error=str(error)))
+        if isinstance(outcome := or_failure(read, item), Result):
+            log.error("%s", outcome.error)
+            failures.append(outcome)
         else:
-            yield item, tokens
+            yield item, outcome
 
 
 def stored_tokens(item: Item) -> Tokens:
@@ -49,12 +43,10 @@ def stored_tokens(item: Item) -> Tokens:
 
 def _packable(item: Item) -> Tokens:
     tokens = stored_tokens(item)
-    if not tokens.header:
+    if not (header := tokens.header):
         raise AudiotokError("is a bare array, which does not say what model made it; pack .tok files")
-    if re.search(
-        "[\ud800-\udfff]",
-        json.dumps([item.id, tokens.header.model, shards.manifest_fields(tokens)], ensure_ascii=False),
-    ):
+    texts = json.dumps([item.id, header.model, header.vocabulary, shards.manifest_fields(tokens)], ensure_ascii=False)
+    if re.search("[\ud800-\udfff]", texts):
         raise AudiotokError("has a name or a field that is not Unicode text; rename it")
     return tokens
 
@@ -91,24 +83,16 @@ def pack(items: list[Item], folder: str, kind: str, shard_clips: int, overwrite:
         for name, value in shards.manifest_fields(tokens).items():
             kinds[name] |= _kind(value)
         if not groups or len(groups[-1]) >= shard_clips or size >= _SHARD_BYTES:
-            groups, size = [*groups, []], 0
+            groups.append([])
+            size = 0
         groups[-1].append(item)
-        size, packed.clips, packed.seconds = (
-            size + tokens.codes.nbytes,
-            packed.clips + 1,
-            packed.seconds + tokens.header.source.seconds,
-        )
+        size += tokens.codes.nbytes
+        packed.clips += 1
+        packed.seconds += tokens.header.source.seconds
         progress.advance(1, "files")
     packed.shards = [os.path.join(folder, f"shard-{index:05d}.{suffix}") for index in range(len(groups))]
-    with blame(folder):
-        present = (
-            [os.path.join(folder, name) for name in os.listdir(folder)] if os.path.exists(folder) and groups else []
-        )
     # A reader takes every shard in the folder, so one left from a larger corpus would repeat its clips.
-    stale = sorted(
-        {path for path in present if re.fullmatch(rf"shard-[0-9]{{5,}}\.{suffix}", os.path.basename(path))}
-        - set(packed.shards)
-    )
+    stale = sorted(_shards_in(folder, suffix) - set(packed.shards)) if groups else []
     check_inputs_are_safe((item.source for item in items), packed.shards + stale)
     if stale and not overwrite:
         raise already_exists(stale[0])
@@ -123,10 +107,21 @@ def pack(items: list[Item], folder: str, kind: str, shard_clips: int, overwrite:
     return packed
 
 
+def _shards_in(folder: str, suffix: str) -> set[str]:
+    with blame(folder):
+        names = os.listdir(folder) if os.path.exists(folder) else []
+    return {os.path.join(folder, name) for name in names if re.fullmatch(rf"shard-[0-9]{{5,}}\.{suffix}", name)}
+
+
 def _kind(value: Any) -> set[type]:
     if value is None:
         return set()
     return {object} if type(value) is int and abs(value) >= 2**53 else {type(value)}
+
+
+def _runs(tokens: Tokens) -> tuple[tuple[int, int], ...]:
+    """Of (segments, frames in each)."""
+    return (tokens.header and tokens.header.segment_frames) or ((1, tokens.codes.shape[-1]),)
 
 
 def write_codecs(items: list[Item], read: Callable[[Item], Tokens], output: Output) -> tuple[int, list[Result]]:
@@ -136,6 +131,8 @@ def write_codecs(items: list[Item], read: Callable[[Item], Tokens], output: Outp
         tokens = read(item)
         if tokens.codes.ndim != 2 or re.search("[\\s\ud800-\udfff]", item.id):
             raise AudiotokError("codecs.txt cannot hold split channels, or an id with spaces")
+        if sum(count * frames for count, frames in _runs(tokens)) != tokens.codes.shape[-1]:
+            raise AudiotokError("its frames do not match the segments in its header")
         return tokens
 
     check_ids(items)
@@ -144,10 +141,7 @@ def write_codecs(items: list[Item], read: Callable[[Item], Tokens], output: Outp
     lines = scaled = 0
     with output.open() as file:
         for item, tokens in readable(items, as_line_allows, failures):
-            runs = tokens.header and tokens.header.segment_frames
-            borders = list(
-                accumulate(frames for count, frames in runs or () for _ in range(min(count, tokens.codes.size)))
-            )
+            borders = list(accumulate(frames for count, frames in _runs(tokens) for _ in range(count)))
             segments = [segment.tolist() for segment in np.split(tokens.codes, borders[:-1], axis=1)]
             file.write(f"{item.id} {json.dumps(segments)}\n".encode())
             lines, scaled = lines + 1, scaled + (tokens.scales is not None)

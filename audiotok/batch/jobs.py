@@ -234,9 +234,9 @@ class ConvertJob(TokensJob):
         tokens, axes = (Tokens.of(stored), "kt") if self.arrange else self.read(item, stored)
         if layout := self.target_layout or self.source_layout:
             return tokens.regroup(layout, source=self.source_layout, axes=axes)
-        return (
-            Tokens(tokens.codes.swapaxes(-1, -2), None, tokens.scales) if axes == "tk" and not tokens.header else tokens
-        )
+        if axes == "tk" and not tokens.header:
+            return Tokens(tokens.codes.swapaxes(-1, -2), None, tokens.scales)
+        return tokens
 
     def run(self, item: Item, models: Models, progress: Progress) -> Result:
         stored, output = item_tokens(item), self._output(item)

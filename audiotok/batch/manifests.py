@@ -91,12 +91,12 @@ def _row(line: str, suffix: str) -> _Row:
         return {"id": match[1], "codes": _IN_CODECS_FORM}
     if suffix != "scp":
         return {"path": _unquoted(line.rstrip(f"{_BLANK},;"))}  # a spreadsheet ends a row with its empty cells
-    name, *path = line.split(maxsplit=1)
-    if not path:
+    if len(parts := line.split(maxsplit=1)) < 2:
         raise AudiotokError("needs an id, a space and a path")
-    if path[0].endswith("|") or path[0].startswith("|"):
+    name, path = parts
+    if path.endswith("|") or path.startswith("|"):
         raise AudiotokError("is a command, and audiotok never runs one; list the audio file itself, in any format")
-    return {"id": name, "path": _unquoted(path[0])}
+    return {"id": name, "path": _unquoted(path)}
 
 
 def _json_number(text: str) -> float | str | None:

@@ -93,11 +93,8 @@ def make_plan(source: str, target: str | None, inputs: Inputs, formats: tuple[st
     # Outputs below IN must not become the next run's inputs.
     items, is_one_file = inputs.find(source, target if inputs.are_audio == (formats[0] in AUDIO_SUFFIXES) else None)
     is_folder = bool(target and target != PIPE and (os.path.isdir(target) or target.endswith(("/", os.sep))))
-    if (
-        target
-        and not is_folder
-        and (is_one_file or is_stream(target) or os.path.isfile(target) or suffix_of(target) in formats)
-    ):
+    names_a_file = target and (is_stream(target) or os.path.isfile(target) or suffix_of(target) in formats)
+    if target and not is_folder and (is_one_file or names_a_file):
         if len(items) > 1 or os.path.isdir(source):
             held = "is a folder" if os.path.isdir(source) else f"holds {len(items)} clips"
             raise UsageError(f"{source} {held}, so the output must be a folder; {output_name(target)} names a file")
@@ -129,12 +126,8 @@ def in_shard(item: Item, index: int, count: int) -> bool:
 def check_ids(items: Iterable[Item]) -> None:
     """No two items may share an output."""
     claims: dict[str, Item] = {}
-    for item in items:
-        rival = (
-            item
-            if item.problem
-            else claims.setdefault(item.id if sys.platform == "linux" else item.id.casefold(), item)
-        )
+    for item in (each for each in items if not each.problem):
+        rival = claims.setdefault(item.id if sys.platform == "linux" else item.id.casefold(), item)
         if rival is not item:
             raise AudiotokError(
                 f"{rival.name} and {item.name} would both be written to {item.target or item.id}; "

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
+from weakref import WeakSet
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from audiotok.quality.plot import Picture, check_plotting
 
 AVERAGED = ("bitrate", "encode_speed", "decode_speed", "mel_distance", "si_sdr", "pesq", "stoi", "codebook_use")
 
+_WARM: WeakSet[object] = WeakSet()
+
 
 @dataclass(frozen=True, kw_only=True)
 class RoundtripJob(EncodingJob):
@@ -36,8 +39,11 @@ class RoundtripJob(EncodingJob):
         return False  # each file is timed alone
 
     def prepare(self, item: Item, models: Models) -> None:
-        super().prepare(item, models)
-        warm_decoder(models.load(self.model))
+        """Also before a single file, whose speeds would otherwise count the arranging of weights."""
+        if (tokenizer := models.load(self.model)) not in _WARM:
+            super().prepare(item, models)
+            warm_decoder(tokenizer)
+            _WARM.add(tokenizer)
 
     def run(self, item: Item, models: Models, progress: Progress) -> Result:
         if self.plot:
@@ -49,6 +55,7 @@ class RoundtripJob(EncodingJob):
             self.checked_codebooks(models)
             tokenizer = models.load(self.model)
             opened.enter_context(models.turn)  # throughout, or the speeds would count another thread's work
+            self.prepare(item, models)
             started = time.perf_counter()
             tokens = self.encode(source, models, progress, name)
             encode_seconds = time.perf_counter() - started

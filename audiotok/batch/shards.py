@@ -14,6 +14,7 @@ import numpy as np
 
 from audiotok.batch.item import Place
 from audiotok.core import limits
+from audiotok.core.archives import open_tar
 from audiotok.core.blocks import Array
 from audiotok.core.errors import AudiotokError, blame, needs_extra
 from audiotok.core.files import stamp
@@ -123,32 +124,42 @@ def _reading(path: str) -> Iterator[None]:
     with blame(path):
         try:
             yield
-        except (tarfile.TarError, ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
+        except (tarfile.TarError, ValueError, KeyError, TypeError, IndexError, AttributeError, RecursionError) as error:
             raise AudiotokError(_FOREIGN) from error
 
 
 def list_clips(path: str) -> list[tuple[str, Place]]:
     with _reading(path):
-        if suffix_of(path) == "tar":
-            with tarfile.open(path, "r:") as archive:
-                members = {member.name: (member.offset_data, member.size) for member in archive if member.isfile()}
-                archive.fileobj.seek(archive.offset)
-                if len(archive.fileobj.read(2 * tarfile.BLOCKSIZE)) < 2 * tarfile.BLOCKSIZE:  # the end marker
-                    raise AudiotokError(_FOREIGN)
-            keys = [name.removesuffix(".json") for name in members if name.endswith(".json")]
-            clips = [(unquote(key), Place("tar", members[f"{key}.json"] + members[f"{key}.npy"])) for key in keys]
-        else:
-            with open(path, "rb") as file:
-                shard = _arrow()[1].ParquetFile(file)
-                groups = (
-                    shard.read_row_group(group, ["id"])["id"].to_pylist() for group in range(shard.num_row_groups)
-                )
-                clips = [
-                    (str(name), Place("parquet", (g, r))) for g, ids in enumerate(groups) for r, name in enumerate(ids)
-                ]
+        clips = _tar_clips(path) if suffix_of(path) == "tar" else _parquet_clips(path)
         if not clips:
             raise AudiotokError(_FOREIGN)
     return clips
+
+
+def _tar_clips(path: str) -> list[tuple[str, Place]]:
+    with open_tar(path, "r:", 2 * limits.MAX_SHARD_CLIPS) as (archive, files):
+        archive.fileobj.seek(archive.offset)
+        if len(archive.fileobj.read(2 * tarfile.BLOCKSIZE)) < 2 * tarfile.BLOCKSIZE:  # the end marker
+            raise AudiotokError(_FOREIGN)
+    limits.check_bytes(max(member.size for member in files), limits.MAX_TOKEN_FILE_BYTES, "a token file")
+    places = {member.name: (member.offset_data, member.size) for member in files}
+    keys = [name.removesuffix(".json") for name in places if name.endswith(".json")]
+    return [(unquote(key), Place("tar", places[f"{key}.json"] + places[f"{key}.npy"])) for key in keys]
+
+
+def _parquet_clips(path: str) -> list[tuple[str, Place]]:
+    with open(path, "rb") as file:
+        shard = _arrow()[1].ParquetFile(file)
+        groups = [shard.metadata.row_group(index) for index in range(shard.num_row_groups)]
+        if sum(group.num_rows for group in groups) > limits.MAX_SHARD_CLIPS:
+            raise AudiotokError(f"has more than the limit of {limits.MAX_SHARD_CLIPS:,} clips")
+        for group in groups:  # a run of equal ids takes almost no room in the file
+            values = sum(group.column(index).num_values for index in range(group.num_columns))
+            limits.check_bytes(max(2 * values, group.total_byte_size), limits.MAX_TOKEN_FILE_BYTES, "a row group")
+        ids = (shard.read_row_group(index, ["id"])["id"].to_pylist() for index in range(len(groups)))
+        return [
+            (str(name), Place("parquet", (at, row))) for at, names in enumerate(ids) for row, name in enumerate(names)
+        ]
 
 
 @lru_cache(maxsize=2)
@@ -167,5 +178,5 @@ def read_clip(path: str, place: Place) -> Stored:
         with open(path, "rb") as file:
             for offset, size in (place.at[:2], place.at[2:]):
                 file.seek(offset)
-                parts.append(file.read(min(size, limits.MAX_TOKEN_FILE_BYTES)))
+                parts.append(file.read(size))
         return _restored(json.loads(parts[0]), load_npy(parts[1]))

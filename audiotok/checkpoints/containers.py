@@ -8,7 +8,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -17,11 +16,13 @@ import torch
 from torch import Tensor
 
 from audiotok.core import limits
+from audiotok.core.archives import open_tar
 from audiotok.core.errors import AudiotokError
 from audiotok.core.locate import Location
 from audiotok.families.family import Settings
 
 _NEMO_CONFIG, _NEMO_WEIGHTS = "model_config.yaml", "model_weights.ckpt"
+_MAX_DEPTH = 50
 _STATE_DICT_ENTRIES = ("state_dict", "generator", "model")
 
 
@@ -62,7 +63,7 @@ def read_checkpoint(location: Location) -> Checkpoint:
     settings = _parse_settings(data, location.config.name) if location.config else {}
     if path.suffix.lower() == ".safetensors":
         return Checkpoint(settings, data, _MappedTensors(path))
-    tensors, extras = _read_pickle(path, path.name, mmap=zipfile.is_zipfile(path))
+    tensors, extras = _read_pickle(path, path.name)
     return Checkpoint(extras | settings, data, tensors)
 
 
@@ -77,13 +78,24 @@ def _config_bytes(path: Path) -> bytes:
 
 def _parse_settings(data: bytes, name: str) -> Settings:
     if len(data) > limits.MAX_CONFIG_BYTES:
-        raise AudiotokError(f"{name} is larger than the limit for a config, {limits.MAX_CONFIG_BYTES >> 20} MiB")
+        raise AudiotokError(f"{name} is larger than the limit for a config, {limits.shown(limits.MAX_CONFIG_BYTES)}")
     try:
         settings = json.loads(data) if name.lower().endswith(".json") else _safe_yaml(data)
     except (ValueError, RecursionError) as error:
         raise AudiotokError(f"{name} cannot be read: {' '.join(str(error).split())[:200]}") from error
     if not isinstance(settings, dict):
         raise AudiotokError(f"{name} must hold a mapping of fields")
+    return _bounded(settings, name)
+
+
+def _bounded(settings: Settings, name: str) -> Settings:
+    """A few lines of YAML, or a pickle, can refer to themselves or to billions of values."""
+    pending: list[tuple[Any, int]] = [(settings, 0)]
+    for value, depth in pending:
+        if isinstance(value, dict | list | tuple | set):
+            pending += ((each, depth + 1) for each in (value.values() if isinstance(value, dict) else value))
+        if len(pending) > limits.MAX_CONFIG_VALUES or depth > _MAX_DEPTH:
+            raise AudiotokError(f"{name} nests too deeply, or has over {limits.MAX_CONFIG_VALUES:,} values")
     return settings
 
 
@@ -96,11 +108,14 @@ def _safe_yaml(data: bytes) -> Any:
         raise ValueError(error) from error
 
 
-def _read_pickle(file: Path | IO[bytes], name: str, *, mmap: bool = False) -> tuple[dict[str, Tensor], Settings]:
-    """A state dict, and whatever was saved beside it."""
+def _read_pickle(file: Path | IO[bytes], name: str) -> tuple[dict[str, Tensor], Settings]:
+    """A state dict, and any metadata that was saved beside it."""
     try:
+        is_zip = _check_zip(file)
         with warnings.catch_warnings(action="ignore"):
-            saved = torch.load(file, "cpu", weights_only=True, mmap=mmap)
+            saved = torch.load(file, "cpu", weights_only=True, mmap=is_zip and isinstance(file, Path))
+    except AudiotokError:
+        raise
     except pickle.UnpicklingError as error:
         raise AudiotokError(f"{name} is not a checkpoint of plain tensors, and no other pickle is read") from error
     except Exception as error:  # a damaged pickle can fail in any way
@@ -109,26 +124,36 @@ def _read_pickle(file: Path | IO[bytes], name: str, *, mmap: bool = False) -> tu
         raise AudiotokError(f"{name} holds no state dict")
     entry = next((key for key in _STATE_DICT_ENTRIES if isinstance(saved.get(key), dict)), None)
     state = saved.pop(entry) if entry else saved
-    tensors = {str(key): value.detach() for key, value in state.items() if isinstance(value, Tensor)}
-    return tensors, saved if entry else {}
+    tensors = {str(key): value.detach() for key, value in state.items() if _is_stored_whole(value)}
+    return tensors, _bounded({"metadata": saved["metadata"]}, name) if entry and "metadata" in saved else {}
+
+
+def _check_zip(file: Path | IO[bytes]) -> bool:
+    """Whether it is in torch's newer form, a zip."""
+    if is_zip := zipfile.is_zipfile(file):
+        with zipfile.ZipFile(file) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        limits.check_bytes(size, limits.MAX_UNPACKED_BYTES, "an unpacked archive")
+    if not isinstance(file, Path):
+        file.seek(0)
+    return is_zip
+
+
+def _is_stored_whole(value: object) -> bool:
+    """A view can repeat one stored number any number of times."""
+    return (
+        isinstance(value, Tensor) and value.layout == torch.strided and value.nbytes <= value.untyped_storage().size()
+    )
 
 
 def _read_nemo(path: Path) -> Checkpoint:
-    """A tar, read in place: nothing is extracted."""
     try:
-        with tarfile.open(path) as archive:
-            members = {}
-            for member in islice(archive, limits.MAX_ARCHIVE_MEMBERS):
-                if member.size > limits.MAX_ARCHIVED_WEIGHT_BYTES:
-                    raise AudiotokError(f"holds a file over the limit of {limits.MAX_ARCHIVED_WEIGHT_BYTES >> 30} GiB")
-                if member.isfile():
-                    members[PurePosixPath(member.name).name] = member
-            config, weights = (
-                members.get(n) and archive.extractfile(members[n]) for n in (_NEMO_CONFIG, _NEMO_WEIGHTS)
-            )
+        with open_tar(path, "r:*", limits.MAX_ARCHIVE_MEMBERS) as (archive, files):
+            opened = {PurePosixPath(member.name).name: archive.extractfile(member) for member in files}
+            config, weights = opened.get(_NEMO_CONFIG), opened.get(_NEMO_WEIGHTS)
             if not config or not weights:
                 raise AudiotokError(f"{path.name} lacks {_NEMO_CONFIG} or {_NEMO_WEIGHTS}; download it again")
             data = config.read(limits.MAX_CONFIG_BYTES + 1)
             return Checkpoint(_parse_settings(data, _NEMO_CONFIG), data, _read_pickle(weights, _NEMO_WEIGHTS)[0])
-    except (tarfile.TarError, EOFError, zlib.error) as error:
+    except (tarfile.TarError, EOFError, RecursionError, zlib.error) as error:
         raise AudiotokError(f"{path.name} is cut short or is not a .nemo archive; download it again") from error

@@ -59,4 +59,9 @@ def run(arguments: list[str] | None = None) -> int:
     except AudiotokError as error:
         log.error("%s", error)
         return 2 if isinstance(error, UsageError) else 1
+    except BrokenPipeError:
+        raise
+    except OSError as error:  # outside any file's work, such as in printing the help
+        log.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
+        return 1
     return 0

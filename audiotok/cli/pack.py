@@ -5,13 +5,14 @@ from typer import Argument, Option
 from audiotok.cli import options
 from audiotok.cli.terminal import counted, duration, print_json, reporting, set_quiet
 from audiotok.core.errors import UsageError, log
+from audiotok.core.limits import MAX_SHARD_CLIPS
 
 
 def pack(
     source: Annotated[str, Argument(metavar="DIR", help="A folder or a manifest of .tok files.")],
     target: Annotated[str, Argument(metavar="OUT", help="The folder for the shards.")],
     kind: Annotated[Literal["parquet", "webdataset"], Option("--format", help="The kind of shard.")] = "parquet",
-    clips: Annotated[int, Option(metavar="N", min=1, help="Clips in each shard.")] = 1000,
+    clips: Annotated[int, Option(metavar="N", min=1, max=MAX_SHARD_CLIPS, help="Clips in each shard.")] = 1000,
     overwrite: options.Overwrite = False,
     quiet: options.Quiet = False,
     as_json: options.Json = False,

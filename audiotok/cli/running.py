@@ -74,10 +74,8 @@ class Run:
         if self.plan.is_single or not self.plan.folder:
             return
         shard = "-{}-of-{}".format(*self._shard) if self._shard[1] > 1 else ""
-        path, loses_fields = (
-            os.path.join(self.plan.folder, f"audiotok-report{shard}.jsonl"),
-            self.format not in _HEADED_FORMATS,
-        )
+        path = os.path.join(self.plan.folder, f"audiotok-report{shard}.jsonl")
+        loses_fields = self.format not in _HEADED_FORMATS
         noted = [
             result
             for result in results

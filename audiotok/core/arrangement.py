@@ -63,9 +63,8 @@ class Arrangement:
         rows = self._unflattened(ids) if self.axes == "flat" else orient(ids, counts, self.axes)
         delays = self._delays(len(rows))
         length = max(0, rows.shape[1] - delays.max())
-        frames = self._sounding(
-            np.stack([row[delay : delay + length] for row, delay in zip(rows, delays, strict=True)])
-        )
+        aligned = [row[delay : delay + length] for row, delay in zip(rows, delays, strict=True)]
+        frames = self._sounding(np.stack(aligned))
         if not frames.size:
             raise AudiotokError("holds no frame of audio between its special ids; check the arrangement")
         return frames - _series(self.offsets, len(rows))[:, None]
@@ -87,13 +86,9 @@ class Arrangement:
             if self.start_id is not None and not flat:
                 row[:delay] = self.start_id
             row[delay : delay + len(frame_ids)] = frame_ids
-        ids = (
-            _framed(rows.T.reshape(1, -1), [self.start_id], [self.end_id])[0]
-            if flat
-            else rows.T
-            if self.axes == "tk"
-            else rows
-        )
+        ids = rows.T if self.axes == "tk" else rows
+        if flat:
+            ids = _framed(rows.T.reshape(1, -1), [self.start_id], [self.end_id])[0]
         if not np.array_equal(replace(self, codebooks=count, axes=self.axes or "kt").undo(ids), codes):
             raise AudiotokError("a code is also one of the special ids, so the result could not be read back")
         return ids[None] if self.batch else ids
@@ -132,9 +127,8 @@ class Arrangement:
 
 def _between(leading: Array, trailing: Array) -> slice:
     """What is left without the first run of `leading` and the last run of `trailing`."""
-    return slice(
-        int(np.append(leading, False).argmin()), len(trailing) - int(np.append(trailing[::-1], False).argmin())
-    )
+    before, after = (int(np.append(marks, False).argmin()) for marks in (leading, trailing[::-1]))
+    return slice(before, len(trailing) - after)
 
 
 def _framed(rows: Array, before: list[int | None], after: list[int | None]) -> Array:

@@ -15,6 +15,7 @@ from audiotok.core.audio import Audio, check_finite
 from audiotok.core.blocks import Array
 from audiotok.core.errors import AudiotokError, blame, log
 from audiotok.core.files import PathLike, file_digest, input_name, is_regular, open_input
+from audiotok.core.limits import check_channels
 
 # No protocols: a playlist must not open other files or hosts. One probe packet saves 30 ms on a WAV.
 _OPTIONS = {"protocol_whitelist": "none", "max_probe_packets": "1"}
@@ -80,7 +81,8 @@ class _Track:
         return (self._container.duration or 0) / av.time_base
 
     def blocks(self) -> Iterator[Array]:
-        to_float = av.AudioResampler(format="flt", frame_size=_BLOCK_SAMPLES)
+        # Its threads would last until the garbage collector came, which in a forked child waits on them for ever.
+        to_float = av.AudioResampler(format="flt", frame_size=_BLOCK_SAMPLES, threads=1)
         samples = 0
         with _explained(self._name, self._pipe):
             for frame in chain(self._frames(), [None]):
@@ -104,7 +106,9 @@ class _Track:
                 frames, self._damaged = [], True
             for frame in frames:
                 form = (frame.sample_rate, frame.layout.nb_channels)
-                first_form = first_form or form
+                if not first_form:
+                    check_channels(form[1])  # FFmpeg's own refusal does not say why
+                    first_form = form
                 if form != first_form:
                     raise AudiotokError(
                         "changes its sample rate or channels part of the way through; "

@@ -5,6 +5,7 @@ import numpy as np
 from audiotok.core.blocks import Array
 from audiotok.core.errors import AudiotokError, UsageError, log
 from audiotok.core.fsq import code_dtype
+from audiotok.core.limits import check_frames
 
 
 def check_shape(codes: Array) -> None:
@@ -14,6 +15,7 @@ def check_shape(codes: Array) -> None:
         raise AudiotokError(f"codes are [codebooks, frames] or [channels, codebooks, frames], not {list(codes.shape)}")
     if not codes.size:
         raise AudiotokError(f"holds no tokens: its shape is {list(codes.shape)}")
+    check_frames(max(codes.shape))
 
 
 def orient(codes: Array, codebook_counts: range, axes: str | None) -> Array:

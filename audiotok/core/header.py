@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from audiotok.core import fsq, limits
-from audiotok.core.errors import AudiotokError
-from audiotok.core.schema import parse
+from audiotok.core.errors import AudiotokError, UsageError
+from audiotok.core.schema import LargeSize, parse
 from audiotok.core.spec import Segments
 
 FORMAT_VERSION = 1
@@ -35,7 +35,7 @@ class Entry:
 class Source:
     sample_rate: int
     channels: int
-    samples: int
+    samples: LargeSize
     sha256: str | None = None  # of the file's bytes; audio from Python has none
 
     def __post_init__(self) -> None:
@@ -53,15 +53,19 @@ class Header:
     vocabulary: str  # fingerprint of the encoder's and the quantizer's weights
     config: str  # fingerprint of the checkpoint's settings
     frame_rate: float
-    codebook_sizes: tuple[int, ...]
+    codebook_sizes: tuple[LargeSize, ...]
     source: Source
     fsq: str | None = None
     segments: Segments | None = None
-    segment_frames: tuple[tuple[int, int], ...] | None = None  # runs of (segments, frames in each)
+    segment_frames: tuple[tuple[LargeSize, LargeSize], ...] | None = None  # runs of (segments, frames in each)
     entry: Entry | None = None
     precision: Precision = "float32"  # of the encoder's products
 
     def __post_init__(self) -> None:
+        if not 1 <= len(self.codebook_sizes) <= limits.MAX_CODEBOOKS:
+            raise AudiotokError(f"its header must describe from 1 to {limits.MAX_CODEBOOKS} codebooks")
+        if not 0 < self.frame_rate <= limits.MAX_SAMPLE_RATE:
+            raise AudiotokError(f"its header gives an impossible frame rate, {self.frame_rate:g}")
         if self.fsq and fsq.sizes(fsq.parse_layout(self.fsq)) != self.codebook_sizes:
             raise AudiotokError("its FSQ layout does not agree with its codebook sizes")
 
@@ -74,4 +78,7 @@ class Header:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Header":
-        return parse(cls, {name: value for name, value in fields.items() if name != "format"})
+        try:
+            return parse(cls, {name: value for name, value in fields.items() if name != "format"})
+        except UsageError as error:  # a bad layout here is the file's fault, and must not end a run over many
+            raise AudiotokError(*error.args) from error

@@ -44,11 +44,17 @@ def locate(model: str, *, download: bool = True) -> Location:
         return _at(folder, entry.name if pinned else f"{entry.repository}@{folder.name}", entry)
     path = Path(os.path.abspath(os.path.expanduser(model)))
     if path.exists():
-        return _at(path, str(path))
+        return _at(path, _without_home(path))
     if match := _HUB_ID.fullmatch(model):
         folder = _hub_folder(match[1], match[2], download)
         return _at(folder, f"{match[1]}@{folder.name}")
     raise AudiotokError(f"no such model; --model takes a hub id, a checkpoint's path, or one of {', '.join(CATALOG)}")
+
+
+def _without_home(path: Path) -> str:
+    """Token files carry this name, and are often published. A home folder's path names its owner."""
+    home = Path(os.path.expanduser("~"))
+    return f"~/{path.relative_to(home).as_posix()}" if home in path.parents and home != home.parent else str(path)
 
 
 def _at(path: Path, name: str, entry: NamedModel | None = None) -> Location:

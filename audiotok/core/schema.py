@@ -1,7 +1,6 @@
 """Untrusted JSON or YAML values into dataclasses, checked against their annotations."""
 
 import dataclasses
-import math
 import re
 import reprlib
 import types
@@ -9,12 +8,16 @@ from functools import cache
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from audiotok.core.errors import AudiotokError
+from audiotok.core.limits import MAX_CONFIG_LIST, MAX_CONFIG_SIZE
 
 T = TypeVar("T")
 
-# A plain `int` is a size, at least 1.
-Count = Annotated[int, 0]
-Signed = Annotated[int, -math.inf]
+# Each with its least and its greatest value. A plain `int` is a size.
+_SIZE = (int, 1, MAX_CONFIG_SIZE)
+Count = Annotated[int, 0, MAX_CONFIG_SIZE]
+Signed = Annotated[int, -MAX_CONFIG_SIZE, MAX_CONFIG_SIZE]
+LargeSize = Annotated[int, 1, 2**63]
+LargeCount = Annotated[int, 0, 2**63]
 _EXPONENT_FORM = re.compile(r"[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+")
 
 
@@ -30,7 +33,7 @@ def _hints(kind: Any) -> dict[str, Any]:
 
 
 def _convert(kind: Any, raw: Any, where: str, ignore_unknown: bool) -> Any:
-    if kind is int and type(raw) is int and 1 <= raw <= 2**63:  # most of a token file's header
+    if kind is LargeSize and type(raw) is int and 1 <= raw <= 2**63:  # most of a token file's header
         return raw
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (types.UnionType, Union):  # always `X | None`
@@ -43,15 +46,17 @@ def _convert(kind: Any, raw: Any, where: str, ignore_unknown: bool) -> Any:
     if origin is tuple:
         if not isinstance(raw, list | tuple):
             raise _mismatch(where, raw, "a list")
+        if len(raw) > MAX_CONFIG_LIST:
+            raise _mismatch(where, raw, f"a list of at most {MAX_CONFIG_LIST}")
         kinds = arguments[:1] * len(raw) if arguments[-1] is ... else arguments
         if len(kinds) != len(raw):
             raise _mismatch(where, raw, f"a list of {len(kinds)}")
         return tuple(_convert(each, item, where, ignore_unknown) for each, item in zip(kinds, raw, strict=True))
     if kind is int or origin is Annotated:
-        least = arguments[1] if arguments else 1
-        if type(raw) is int and least <= raw <= 2**63:
+        _, least, greatest = arguments or _SIZE
+        if type(raw) is int and least <= raw <= greatest:
             return raw
-        raise _mismatch(where, raw, f"a whole number of {least} or more" if least >= 0 else "a whole number")
+        raise _mismatch(where, raw, f"a whole number from {least} to {greatest}")
     if kind is float:
         if isinstance(raw, str) and _EXPONENT_FORM.fullmatch(raw):  # YAML 1.1 takes 1e-3 for text
             raw = float(raw)

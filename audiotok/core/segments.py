@@ -37,9 +37,9 @@ def joined(
     """Decoded pieces at their own levels, as one stream. `scales` is [lanes, pieces]."""
     if scales is not None:
         pieces = map(_scaled, pieces, scales.T)
-    return (
-        cross_fade(map(join, pieces), spec.output_samples(segments.stride)) if segments else chain.from_iterable(pieces)
-    )
+    if segments:
+        return cross_fade(map(join, pieces), spec.output_samples(segments.stride))
+    return chain.from_iterable(pieces)
 
 
 def _scaled(piece: Piece, scale: Array) -> Piece:

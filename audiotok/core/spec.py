@@ -7,14 +7,15 @@ from typing import Literal
 from audiotok.core import limits
 from audiotok.core.errors import AudiotokError, UsageError
 from audiotok.core.fsq import Layout
+from audiotok.core.schema import LargeSize
 
 
 @dataclass(frozen=True)
 class Segments:
     """Independently coded windows, in samples at the model's input rate. One starts at every stride."""
 
-    length: int
-    stride: int
+    length: LargeSize
+    stride: LargeSize
 
     def __post_init__(self) -> None:
         if self.stride > self.length:
@@ -49,6 +50,7 @@ class CodecSpec:
         limits.check_sample_rate(self.sample_rate)
         limits.check_sample_rate(self.output_rate)
         limits.check_channels(self.channels)
+        limits.check_window(self.hop)
         if not 1 <= len(self.codebook_sizes) <= limits.MAX_CODEBOOKS:
             raise AudiotokError(f"a model needs from 1 to {limits.MAX_CODEBOOKS} codebooks")
 

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import math
+import os
 import re
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -53,7 +54,12 @@ class Stored:
         return {**fields, "checksum": _checksum(fields, self.tensors)}
 
     def parts(self, file_format: str) -> list[bytes | memoryview]:
-        """The file's bytes, with no copy of the ids where the format allows."""
+        """The file's bytes, with no copy of the ids where the format allows. None is made that could not be read."""
+        parts = self._parts(file_format)
+        _check_size(sum(memoryview(part).nbytes for part in parts), is_json=file_format == "json")
+        return parts
+
+    def _parts(self, file_format: str) -> list[bytes | memoryview]:
         if file_format == "json":
             return [json.dumps(self.array.tolist(), separators=(",", ":")).encode(), b"\n"]
         if file_format == "npy":
@@ -70,10 +76,14 @@ class Stored:
         text = json.dumps(table, separators=(",", ":")).encode()
         text += b" " * (-len(text) % 8)
         if len(text) > limits.MAX_HEADER_BYTES:
-            raise AudiotokError(
-                f"its fields are larger than the limit for a header, {limits.MAX_HEADER_BYTES >> 20} MiB"
-            )
+            raise AudiotokError(f"its fields are over the limit for a header, {limits.shown(limits.MAX_HEADER_BYTES)}")
         return [len(text).to_bytes(8, "little"), text, *(tensor.data for _, tensor in tensors)]
+
+
+def _check_size(size: int, *, is_json: bool) -> None:
+    if is_json:
+        limits.check_bytes(size, limits.MAX_JSON_BYTES, "tokens as JSON")
+    limits.check_bytes(size, limits.MAX_TOKEN_FILE_BYTES, "a token file")
 
 
 def verified(tensors: dict[str, Array], metadata: dict[str, Any]) -> Stored:
@@ -82,6 +92,10 @@ def verified(tensors: dict[str, Array], metadata: dict[str, Any]) -> Stored:
         raise AudiotokError(f"has format version {version}, and this audiotok reads {FORMAT_VERSION}; upgrade audiotok")
     if metadata.get("checksum") != _checksum(fields, tensors) or "codes" not in tensors:
         raise AudiotokError(f"fails its checksum, so it {_DAMAGED}")
+    try:
+        json.dumps(fields, allow_nan=False)
+    except ValueError as error:
+        raise AudiotokError(f"has a header that is not standard JSON, so it {_DAMAGED}") from error
     return Stored(tensors["codes"], Header.from_json(fields) if "model" in fields else None, tensors.get("scales"))
 
 
@@ -89,17 +103,19 @@ def load(file: BinaryIO, *, needs_metadata: bool) -> Stored:
     """Read any of the formats, told apart by content."""
     start = file.read(9)
     header_size = int.from_bytes(start[:8], "little")
-    is_safetensors = start[8:] == b"{" and header_size <= limits.MAX_HEADER_BYTES
-    is_json = not needs_metadata and _JSON_START.fullmatch(start)
+    is_safetensors = start[7:] == b"\0{"
+    is_json = not needs_metadata and bool(_JSON_START.fullmatch(start))
     if not (is_safetensors or is_json or start.startswith(_NPY_MAGIC)):
         raise AudiotokError(
             "is not a token file; expected .tok, .safetensors, .npy or UTF-8 JSON (a pickle is never read)"
         )
-    data, limit = bytearray(start), limits.MAX_JSON_BYTES if is_json else limits.MAX_TOKEN_FILE_BYTES
-    while chunk := file.read(max(len(data), 1 << 16)):
+    if is_safetensors and header_size > limits.MAX_HEADER_BYTES:
+        raise AudiotokError(f"is damaged, or has a header over the limit of {limits.shown(limits.MAX_HEADER_BYTES)}")
+    _check_size(os.fstat(file.fileno()).st_size, is_json=is_json)
+    data = bytearray(start)
+    while chunk := file.read(min(max(len(data), 1 << 16), 1 << 26)):  # a pipe states no size
         data += chunk
-        if len(data) > limit:
-            raise AudiotokError(f"is larger than the limit for such a file, {limit >> 20} MiB")
+        _check_size(len(data), is_json=is_json)
     if is_safetensors:
         return _load_safetensors(bytes(data), header_size, needs_metadata)
     return Stored(load_json(data) if is_json else load_npy(data))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from audiotok.core.errors import AudiotokError
+from audiotok.core.limits import check_table
 from audiotok.core.schema import Count, parse
 from audiotok.core.spec import CodecSpec
 from audiotok.families.family import Family, Settings
@@ -75,10 +76,8 @@ def build(settings: Settings, weights: Weights) -> Codec:
         inner: Quantizer = Fsq(weights, layout, centred=True)
         inner_width = config.codebooks * len(config.levels)
     else:
-        inner_width, stages = (
-            config.codebook_width,
-            (weights / "quantizer.codebooks" / i for i in range(config.codebooks)),
-        )
+        inner_width = config.codebook_width
+        stages = (weights / "quantizer.codebooks" / index for index in range(config.codebooks))
         inner = Rvq([stored_codebook(stage, "rows", config.codebook_size, inner_width) for stage in stages])
     quantizer = Projected(
         Linear(weights / "quantizer.input", width, inner_width),
@@ -126,11 +125,9 @@ def _backbone(config: Config, weights: Weights) -> Layer:
     if config.backbone == "convnext":
         conditions = config.codebooks if config.adaptive_norm else None
         return vocos.convnext_backbone(weights, width, width, config.hidden, blocks, conditions)
-    return (
-        vocos.resnet_backbone(weights, width, width, blocks)
-        if config.backbone == "resnet"
-        else _blocks(config, weights, blocks)
-    )
+    if config.backbone == "resnet":
+        return vocos.resnet_backbone(weights, width, width, blocks)
+    return _blocks(config, weights, blocks)
 
 
 def _head(config: Config, weights: Weights, window: Tensor) -> Layer:
@@ -149,6 +146,7 @@ def _head(config: Config, weights: Weights, window: Tensor) -> Layer:
 
 def _interpolation(points: int, bins: int) -> Tensor:
     """[bins, points]: linear between points that are evenly spaced in log frequency, but no closer than bins."""
+    check_table(bins, points)
     positions = (torch.arange(bins, dtype=torch.float64) / 12).log1p()
     positions *= (points - 1) / positions[-1]
     return (1 - (positions[:, None] - torch.arange(points)).abs()).clamp(min=0).float()

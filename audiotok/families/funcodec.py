@@ -159,10 +159,8 @@ class Config:
 def build(settings: Settings, weights: Weights) -> Codec:
     config = parse(Config, settings, ignore_unknown=True)
     model, width, domain = config.model_conf, config.encoder_conf.dimension, config.domain
-    down, up = (
-        config.encoder_conf.seanet(config.encoder.endswith("2d")),
-        config.decoder_conf.seanet(config.decoder.endswith("2d")),
-    )
+    down = config.encoder_conf.seanet(config.encoder.endswith("2d"))
+    up = config.decoder_conf.seanet(config.decoder.endswith("2d"))
     hop, channels = math.prod(down.ratios), config.input_size or 1
     if math.prod(up.ratios) != hop or (domain == "time" and (down.bin_ratios or up.bin_ratios)):
         raise AudiotokError("its encoder and decoder must have the same hop, and 2-D ones need an STFT domain")
@@ -199,10 +197,8 @@ def _spectral_encoder(seanet: Seanet, weights: Weights, domain: str, stft: Domai
         "mag_phase": [log_magnitude, Map(lambda x: x.real / floored(x)), Map(lambda x: x.imag / floored(x))],
     }
     planes = by_domain[domain]
-    bins, analysis = (
-        stft.n_fft // 2 + 1,
-        Stft(hann(weights, stft.n_fft), stft.hop_length, symmetric(stft.n_fft // 2, "reflect")),
-    )
+    bins = stft.n_fft // 2 + 1
+    analysis = Stft(hann(weights, stft.n_fft), stft.hop_length, symmetric(stft.n_fft // 2, "reflect"))
     if seanet.bin_ratios:
         by_bin = Parallel(*planes, merge=lambda *parts: torch.stack(parts, dim=-1).flatten(2))
         return Chain(analysis, by_bin, seanet.encoder(weights, len(planes), width, bins))
@@ -211,11 +207,8 @@ def _spectral_encoder(seanet: Seanet, weights: Weights, domain: str, stft: Domai
 
 def _spectral_decoder(seanet: Seanet, weights: Weights, domain: str, stft: DomainConfig, width: int) -> Layer:
     count, bins = _PLANES[domain], stft.n_fft // 2 + 1
-    if (
-        stft.n_fft % 2
-        or 2 * stft.hop_length > stft.n_fft
-        or (seanet.bin_ratios and math.prod(seanet.bin_ratios) + 1 != bins)
-    ):
+    other_bins = seanet.bin_ratios and math.prod(seanet.bin_ratios) + 1 != bins
+    if stft.n_fft % 2 or 2 * stft.hop_length > stft.n_fft or other_bins:
         raise AudiotokError("its n_fft must be even, at least twice hop_length, and agree with the frequency ratios")
 
     def spectrum(x: Tensor) -> Tensor:

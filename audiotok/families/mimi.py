@@ -62,9 +62,8 @@ class Config(HubSeanetConfig):
 
 
 def build(settings: Settings, weights: Weights) -> Codec:
-    settings = (
-        settings if settings.get("model_type") == "mimi" else {"model_type": "mimi"}
-    )  # moshi's file has no config
+    if settings.get("model_type") != "mimi":  # moshi's file has no config
+        settings = {"model_type": "mimi"}
     config = parse(Config, settings, ignore_unknown=True)
     width, hop = config.hidden_size, 2 * math.prod(config.upsampling_ratios)
     if config.frame_rate and not math.isclose(config.frame_rate, config.sampling_rate / hop, rel_tol=1e-3):
@@ -98,6 +97,8 @@ def build(settings: Settings, weights: Weights) -> Codec:
 def _transformer(config: Config, weights: Weights) -> Layer:
     width, bias = config.hidden_size, config.attention_bias
     head_size = config.head_dim or width // config.num_attention_heads
+    if not head_size or head_size % 2 or config.num_attention_heads % config.num_key_value_heads:
+        raise AudiotokError("its heads must have an even size, and num_key_value_heads must divide their number")
     queries, keys = head_size * config.num_attention_heads, head_size * config.num_key_value_heads
     rotary = Rotary(head_size, (config.rope_parameters or config).rope_theta)
     layers = []

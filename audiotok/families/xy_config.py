@@ -116,6 +116,29 @@ class Config:
             raise AudiotokError(
                 "output_sample_rate must be 100 times vocos_kwargs.hop_size, decoder_upsample_rate 8 times"
             )
+        for part, (given, taken) in self._widths().items():
+            if given != taken:
+                raise AudiotokError(f"its {part} takes {taken} channels, but is given {given}")
+
+    def _widths(self) -> dict[str, tuple[int, int]]:
+        """For each part, the channels that reach it and those that it expects."""
+        bands, quantizer = self.feature_extractor_kwargs.feature_size, self.quantizer_kwargs
+        semantic, acoustic = self.semantic_encoder_kwargs, self.acoustic_encoder_kwargs
+        adapter, before = self.semantic_encoder_adapter_kwargs, self.pre_rvq_adapter_kwargs
+        after, decoder = self.post_rvq_adapter_kwargs, self.acoustic_decoder_kwargs
+        down, up = self.downsample_kwargs, self.upsample_kwargs
+        return {
+            "semantic_encoder": (bands, semantic.num_mel_bins),
+            "acoustic_encoder": (bands, acoustic.num_mel_bins),
+            "semantic_encoder_adapter": (semantic.d_model, adapter.input_dim),
+            "pre_rvq_adapter": (adapter.output_dim + acoustic.d_model, before.input_dim),
+            "downsample": (before.output_dim, down.d_model),
+            "quantizer": (down.avg_pooler * down.d_model, quantizer.input_dim),
+            "post_rvq_adapter": (quantizer.output_dim, after.input_dim),
+            "upsample": (after.output_dim, up.stride * up.d_model),
+            "acoustic_decoder": (up.d_model, decoder.d_model),
+            "vocos": (decoder.num_mel_bins, self.vocos_kwargs.input_channels),
+        }
 
 
 def sized(

@@ -43,9 +43,8 @@ class FullAttention(Layer):
         query, key, value = (
             each(x, state, final).unflatten(2, (self.heads, -1)).transpose(1, 2) for each in self.projections
         )
-        return (
-            functional.scaled_dot_product_attention(query, key, value, is_causal=self.causal).transpose(1, 2).flatten(2)
-        )
+        attended = functional.scaled_dot_product_attention(query, key, value, is_causal=self.causal)
+        return attended.transpose(1, 2).flatten(2)
 
 
 class WindowedAttention(Layer):

@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from audiotok.core.blocks import Array
+from audiotok.core.limits import check_window
 from audiotok.nn.activations import Activation
 from audiotok.nn.padding import Padding, fill_edges, pad_clips, pad_rows
 from audiotok.nn.stream import Chain, Layer, State, join_rows, spread
@@ -27,6 +28,7 @@ class Framer(Layer):
     """Pads the stream's two ends, and passes on the span of rows that covers every complete window."""
 
     def __init__(self, size: int, hop: int, padding: Padding, after: Activation | None = None) -> None:
+        check_window(max(size, hop, padding.left, padding.right))
         self.size, self.hop, self.padding, self.after = size, hop, padding, after
         copies = padding.mode != "zeros"
         self._history = padding.right + hop if copies else 0

@@ -31,9 +31,8 @@ def tuned_kernels_work() -> bool:
         return False
     try:
         with torch.inference_mode():
-            twos = DirectConvolution(lambda: (torch.ones(2, 2, 1, 1), None), (1, 1), (1, 1), 1)(
-                torch.ones(1, 1, 3, 2), True
-            )
+            convolution = DirectConvolution(lambda: (torch.ones(2, 2, 1, 1), None), (1, 1), (1, 1), 1)
+            twos = convolution(torch.ones(1, 1, 3, 2), True)
             product = PackedProduct(torch.ones(2, 2), None)
             return bool((product(twos, product(twos)) == 8).all())
     except (AttributeError, RuntimeError, TypeError):

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from audiotok.core.limits import check_table
 from audiotok.nn import kernels
 from audiotok.nn.activations import Activation
 from audiotok.nn.convolution import Convolution
@@ -93,6 +94,8 @@ class ConvTranspose(Layer):
     ) -> None:
         check_groups(weights, inputs, outputs, groups)
         weight, offset = weights.weight((inputs, outputs // groups, kernel)), weights.bias(outputs, bias)
+        if groups > 1:
+            check_table(inputs, outputs * kernel)
         taps = -(-kernel // stride)
 
         def arrange() -> kernels.WeightAndBias:

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from audiotok.core import fsq
 from audiotok.core.errors import AudiotokError
+from audiotok.core.limits import MAX_CODEBOOKS
 from audiotok.nn import kernels
 from audiotok.nn.stream import Layer, Map, State
 from audiotok.nn.weights import Weights
@@ -86,6 +87,8 @@ class Fsq(Quantizer):
     """
 
     def __init__(self, weights: Weights, layout: fsq.Layout, *, centred: bool, eps: float = 1e-3) -> None:
+        if len(layout) > MAX_CODEBOOKS:
+            raise AudiotokError(f"a model has at most {MAX_CODEBOOKS} codebooks")
         self.sizes, self._layout = fsq.sizes(layout), layout
         if not all(layout) or min(fsq.digits(layout)) < 2 or max(self.sizes) >= 2**63:
             raise AudiotokError("an FSQ needs digits of at least 2 levels, and fewer than 2^63 codes in a codebook")
@@ -103,10 +106,9 @@ class Fsq(Quantizer):
         return self._amplitude * (latents.float() + self._shift).tanh() - self._offset
 
     def encode(self, latents: Tensor, codebooks: int, state: State) -> Tensor:
-        totals = ((self.compress(latents).round().long() + self._half) * self._places).split(
-            [len(each) for each in self._layout], dim=-1
-        )
-        return torch.stack([digits.sum(dim=-1) for digits in totals[:codebooks]], dim=-1)
+        values = (self.compress(latents).round().long() + self._half) * self._places
+        by_codebook = values.split([len(levels) for levels in self._layout], dim=-1)
+        return torch.stack([digits.sum(dim=-1) for digits in by_codebook[:codebooks]], dim=-1)
 
     def decode(self, codes: Tensor, state: State) -> Tensor:
         used = len(fsq.digits(self._layout[: codes.shape[-1]]))

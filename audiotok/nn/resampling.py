@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from audiotok.core.limits import check_table
 from audiotok.nn.convolution import Convolution
 from audiotok.nn.framing import Framer
 from audiotok.nn.padding import Padding
@@ -22,6 +23,7 @@ class SincResample(Layer):
         self._down, self._up = down, up = rate // math.gcd(rate, new_rate), new_rate // math.gcd(rate, new_rate)
         cutoff = _ROLLOFF * min(down, up)
         reach = math.ceil(_ZERO_CROSSINGS * down / cutoff)
+        check_table(up, down + 2 * reach)
         inputs, outputs = torch.arange(-reach, down + reach).double() / down, torch.arange(up).double() / up
         time = (cutoff * (inputs - outputs[:, None])).clamp(-_ZERO_CROSSINGS, _ZERO_CROSSINGS)
         window = (time * math.pi / 2 / _ZERO_CROSSINGS).cos().square()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from audiotok.core.limits import check_overlap, check_table
 from audiotok.nn import kernels
 from audiotok.nn.framing import Framer, Trim, framer
 from audiotok.nn.layers import FixedLinear
@@ -18,6 +19,7 @@ class Stft(Layer):
     """Unnormalised and one-sided, with an FFT as long as the window."""
 
     def __init__(self, window: Tensor, hop: int, padding: Padding) -> None:
+        check_overlap(len(window), hop)
         self._window, self._hop = window, hop
         self._framer = framer(len(window), hop, padding)
         self.waits = self._framer.waits
@@ -37,6 +39,7 @@ class OverlapAdd(Layer):
     """Sums frames [batch, frames, size] that start `hop` apart, and drops `trim` samples from each end."""
 
     def __init__(self, size: int, hop: int, trim: int) -> None:
+        check_overlap(size, hop)
         self._hop, self._taps = hop, -(-size // hop)
         self._spare = self._taps * hop - size
         self._framer = Framer(self._taps, 1, Padding(self._taps - 1, self._taps - 1))
@@ -80,6 +83,7 @@ def imdct(weights: Weights, hop: int, trim: int) -> Layer:
 
 def _mdct_basis(hop: int) -> Tensor:
     """[samples, coefficients], under a sine window."""
+    check_table(2 * hop, hop)
     sample, index = torch.arange(2 * hop).double()[:, None], torch.arange(hop).double()
     window = (math.pi * (sample + 0.5) / (2 * hop)).sin() * math.sqrt(2 / hop)
     return window * (math.pi * (sample + (hop + 1) / 2) * (index + 0.5) / hop).cos()

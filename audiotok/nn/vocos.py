@@ -23,11 +23,9 @@ _CEILING = 100.0  # of a coefficient
 
 
 def _norm(weights: Weights, width: int, conditions: int | None) -> Layer:
-    return (
-        AdaptiveLayerNorm(weights, width, _NORM_EPS, conditions)
-        if conditions
-        else layer_norm(weights, width, _NORM_EPS)
-    )
+    if conditions:
+        return AdaptiveLayerNorm(weights, width, _NORM_EPS, conditions)
+    return layer_norm(weights, width, _NORM_EPS)
 
 
 def convnext_block(

@@ -1,12 +1,14 @@
 """Where layers get their tensors: from a checkpoint, under its own key names, or freshly initialised."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
+from audiotok.core import limits
 from audiotok.core.blocks import Array
 from audiotok.core.errors import AudiotokError
 
@@ -34,6 +36,7 @@ class Weights:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     taken: dict[str, Tensor] = field(default_factory=dict)
     prefix: str = ""
+    tally: Counter[str] = field(default_factory=Counter)  # of what has been asked for, under any prefix
 
     def __truediv__(self, name: str | int) -> "Weights":
         return replace(self, prefix=f"{self.prefix}{name}.")
@@ -49,6 +52,10 @@ class Weights:
 
     def take(self, name: str, shape: Shape, init: Init) -> Tensor:
         key = self.prefix + name
+        self.tally.update(tensors=1, bytes=4 * math.prod(shape))
+        if self.tally["bytes"] > limits.MAX_WEIGHT_BYTES or self.tally["tensors"] > limits.MAX_TENSORS:
+            limit = f"{limits.MAX_TENSORS:,} tensors and {limits.shown(limits.MAX_WEIGHT_BYTES)} in float32"
+            raise AudiotokError(f"its config describes a model over the limit of {limit}")
         if self.stored is None:
             tensor = init(shape)
         elif key not in self.stored:

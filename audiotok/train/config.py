@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from audiotok.checkpoints.containers import read_settings
 from audiotok.core.errors import AudiotokError, blame
-from audiotok.core.schema import Count, parse
+from audiotok.core.schema import Count, LargeCount, LargeSize, parse
 
 READY_CONFIGS = Path(__file__).parents[1] / "data" / "recipes"
 
@@ -57,9 +57,8 @@ class LossConfig:
         sizes = [size for size, _, _ in self.resolutions]
         if (sizes and self.complex_fft_size not in sizes) or any(size % 2 for size in sizes):
             raise AudiotokError("the FFT sizes in loss.resolutions must be even, and include loss.complex_fft_size")
-        if not (
-            sizes or self.time or self.si_sdr or (self.log_resolutions and (self.mel_l1 or self.mel_l2 or self.stft))
-        ):
+        has_log_terms = self.log_resolutions and (self.mel_l1 or self.mel_l2 or self.stft)
+        if not (sizes or self.time or self.si_sdr or has_log_terms):
             raise AudiotokError("loss has no term that compares the audio")
 
 
@@ -78,7 +77,7 @@ class AdversarialConfig:
     feature_weight: float = 1.0
     learning_rate: float = 2e-4
     update_every: int = 1
-    start_step: Count = 0  # until then the discriminators learn, but the codec does not hear from them
+    start_step: LargeCount = 0  # until then the discriminators learn, but the codec does not hear from them
     clips: int | None = None  # of each batch, to save time
 
     def __post_init__(self) -> None:
@@ -120,17 +119,14 @@ class OptimiserConfig:
     learning_rate: float | None = None  # by default lower when starting from a checkpoint
     betas: tuple[float, float] = (0.9, 0.99)
     weight_decay: float = 0.03
-    warmup_steps: Count = 30
+    warmup_steps: LargeCount = 30
     decay_share: float = 0.6  # of the budget, at its end
     clip_norm: float = 1.0
 
     def __post_init__(self) -> None:
         rate = 1 if self.learning_rate is None else self.learning_rate
-        if (
-            min(rate, self.decay_share, self.clip_norm) <= 0
-            or self.weight_decay < 0
-            or not all(0 <= b < 1 for b in self.betas)
-        ):
+        positive = min(rate, self.decay_share, self.clip_norm) > 0 and self.weight_decay >= 0
+        if not (positive and all(0 <= beta < 1 for beta in self.betas)):
             raise AudiotokError("the values under optimiser must be positive, and its betas below 1")
 
 
@@ -148,10 +144,10 @@ class TrainConfig:
     codebook_dropout: float = 0.5  # share of the clips that keep only a random prefix of the codebooks
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     saved_precision: Literal["float32", "float16"] = "float32"
-    log_every: int = 50
-    validate_every: int = 1000
+    log_every: LargeSize = 50
+    validate_every: LargeSize = 1000
     save_every_seconds: float = 60.0
-    seed: Count = 0
+    seed: LargeCount = 0
 
 
 def read_config(name: str | None) -> TrainConfig:

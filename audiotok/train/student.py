@@ -40,9 +40,8 @@ class Student(nn.Module):
         self.assignments = []
         latents = codec.encoder((heard * gain)[..., None].expand(-1, -1, codec.spec.channels), State(), True)
         quantized = codec.quantizer.straight_through(latents, kept, self.assignments)
-        decoded = (
-            codec.decoder(quantized, State(condition=kept - 1), True).float().mean(dim=2)[:, : audio.shape[1]] / gain
-        )
+        channels = codec.decoder(quantized, State(condition=kept - 1), True).float()
+        decoded = channels.mean(dim=2)[:, : audio.shape[1]] / gain
         batch = Forward(audio[:, : decoded.shape[1]], latents, quantized, self.assignments, decoded)
         terms = {name: task(batch) for name, task in self.tasks.items()}
         if self.assignments and not self._config.freeze_encoder:

@@ -24,7 +24,7 @@ def assert_same_audio(ours, theirs):
     np.testing.assert_allclose(ours[:, :length], theirs[:, :length], rtol=0, atol=1e-4 * np.abs(theirs).max())
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if not case.has_weights])
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.peers and not case.has_weights])
 def test_published_sizes(name, speech):
     case = CASES[name]
     model = case.checkpoint(Path("model"))

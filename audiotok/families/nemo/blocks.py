@@ -62,10 +62,8 @@ class Blocks:
 
     def pre_activated(self, weights: Weights, width: int, hidden: int, kernel: int, dilation: int = 1) -> Layer:
         """A residual block with an activation before each convolution."""
-        first, second = (
-            self.activation(weights / "input_activation", width),
-            self.activation(weights / "skip_activation", hidden),
-        )
+        first = self.activation(weights / "input_activation", width)
+        second = self.activation(weights / "skip_activation", hidden)
         return Residual(
             self.conv(weights / "input_conv", width, hidden, kernel, dilation=dilation, after=first),
             self.conv(weights / "skip_conv", hidden, width, kernel, after=second),
@@ -84,15 +82,11 @@ class Blocks:
         self, weights: Weights, width: int, kernels: tuple[int, ...], dilations: tuple[int, ...]
     ) -> Layer:
         """HiFi-GAN's mean of residual chains, one for each kernel size."""
-        chains = (
-            Chain(
-                *(
-                    self.pre_activated(chain / "res_blocks" / m, width, width, kernel, step)
-                    for m, step in enumerate(dilations)
-                )
-            )
-            for chain, kernel in ((weights / "res_blocks" / j, kernel) for j, kernel in enumerate(kernels))
-        )
+
+        def chain(own: Weights, kernel: int) -> Layer:
+            return Chain(*(self.pre_activated(own / i, width, width, kernel, step) for i, step in enumerate(dilations)))
+
+        chains = (chain(weights / "res_blocks" / j / "res_blocks", kernel) for j, kernel in enumerate(kernels))
         return Parallel(*chains, merge=_mean)
 
 

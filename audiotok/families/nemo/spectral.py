@@ -139,9 +139,8 @@ class MultiResolutionSTFTEncoder(Network):
     pad_mode: PadMode = "replicate"
 
     def __post_init__(self) -> None:
-        if not 0 < len(self.resolutions) == len(self.resolution_filter_list) or len(self.rates) != len(
-            self.down_sample_filter_list
-        ):
+        widths = len(self.resolution_filter_list), len(self.down_sample_filter_list)
+        if not self.resolutions or widths != (len(self.resolutions), len(self.rates)):
             raise AudiotokError("its STFT encoder needs one width for each resolution and for each rate")
         if any(2 * finer[1] != coarser[1] for finer, coarser in pairwise(self.resolutions)):
             raise AudiotokError("each hop in the field resolutions must be twice the one before")

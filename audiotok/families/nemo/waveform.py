@@ -245,10 +245,8 @@ class ResNetDecoder(Network):
             stages.append(
                 Stage(width, *layers, up(weights / "resblock_up_sample_layers" / index, width, filters, rate))
             )
-            width, layers = (
-                filters,
-                [blocks.post_activated(weights / "resblocks" / index, filters, 2 * filters, last_kernel)],
-            )
+            layers = [blocks.post_activated(weights / "resblocks" / index, filters, 2 * filters, last_kernel)]
+            width = filters
         return Tiled(
             *stages, Stage(width, *layers, blocks.conv(weights / "post_conv", width, 1, last_kernel), Map(clamp))
         )
