@@ -9,7 +9,8 @@ import torch
 from audiotok.core.errors import AudiotokError, UsageError
 from audiotok.core.header import Precision
 
-CPU_BLOCK_SECONDS = 10
+# Longer blocks read the weights less often. A decoder gains nothing by them, since its tensors grow as it goes.
+_CPU_ENCODING_SECONDS, _CPU_DECODING_SECONDS = 30, 10
 # DAC's decoder, the widest, holds about 85 MB for each second, and two workers share a card.
 _GPU_SECONDS_A_GIB, _MAX_GPU_SECONDS, _MPS_SECONDS = 3, 240, 30
 
@@ -33,12 +34,14 @@ def choose_device(name: str | torch.device, local_rank: int | None = None) -> to
     return torch.device(kind, int(index)) if index else torch.device(kind)
 
 
-def block_seconds(device: torch.device) -> float:
+def block_seconds(device: torch.device, *, encoding: bool) -> float:
     """The audio in one call of a model, over all the clips of a batch."""
     if device.type == "cuda":
         gibibytes = torch.cuda.get_device_properties(device).total_memory >> 30
-        return min(_MAX_GPU_SECONDS, max(CPU_BLOCK_SECONDS, _GPU_SECONDS_A_GIB * gibibytes))
-    return _MPS_SECONDS if device.type == "mps" else CPU_BLOCK_SECONDS
+        return min(_MAX_GPU_SECONDS, max(_CPU_DECODING_SECONDS, _GPU_SECONDS_A_GIB * gibibytes))
+    if device.type == "mps":
+        return _MPS_SECONDS
+    return _CPU_ENCODING_SECONDS if encoding else _CPU_DECODING_SECONDS
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

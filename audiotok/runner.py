@@ -42,6 +42,10 @@ class Task:
     target: Form
     codebooks: int = 0
 
+    @property
+    def encodes(self) -> bool:
+        return self.source == "audio" or self.target == "codes"
+
 
 class Runner:
     """Arrays here are [lanes, features, time]. A lane is a recording of its own, such as one of the split channels.
@@ -58,13 +62,17 @@ class Runner:
         )
         check_precision(precision, device, tuned=self.tuned)
         kernels.keep_freed_memory()
-        self._block_frames = max(1, round(block_seconds(device) * codec.spec.frame_rate))
+        self._block_frames = {
+            encoding: max(1, round(block_seconds(device, encoding=encoding) * codec.spec.frame_rate))
+            for encoding in (True, False)
+        }
 
     def run_pieces(
         self, task: Task, pieces: Iterable[Piece], segments: Segments | None, *, live: bool = False
     ) -> Iterator[Piece]:
         """Each piece by itself. Segments that fit a block together run as one batch, on a grid from the first."""
-        together = self._block_frames // self.codec.spec.frames(segments.length) if segments and not live else 0
+        room = 0 if live else self._block_frames[task.encodes]
+        together = room // self.codec.spec.frames(segments.length) if segments else 0
         if together < 2:
             yield from (self.run(task, piece, live=live) for piece in pieces)
             return
@@ -75,7 +83,7 @@ class Runner:
                 yield from ([np.stack(lanes)] for lanes in zip(*by_lane, strict=True))
 
     def run(self, task: Task, blocks: Iterable[Array], *, live: bool = False) -> Iterator[Array]:
-        size = self._block_frames * self._frame_size(task)
+        size = self._block_frames[task.encodes] * self._frame_size(task)
         if not self._waits(task):
             blocks = (part for block in blocks for part in split(block, size)) if live else regroup(blocks, size)
             yield from self._one_pass(task, blocks, 0 if live else size, lambda _: self._state(task, live=live))
@@ -101,7 +109,7 @@ class Runner:
         )
 
     def _state(self, task: Task, *, live: bool = False, summaries: dict[object, object] | None = None) -> State:
-        points = _ENCODING_POINTS if task.source == "audio" else _DECODING_POINTS
+        points = _ENCODING_POINTS if task.encodes else _DECODING_POINTS
         return State(self.tuned, 0 if live or self._reduced else points, summaries=summaries)
 
     def _one_pass(
@@ -134,7 +142,7 @@ class Runner:
         results: dict[int, Array | AudiotokError] = {}
         while waiting:
             longest = clips[waiting[0]].shape[-1]
-            room = max(1, self._block_frames * self._frame_size(task) // longest)
+            room = max(1, self._block_frames[task.encodes] * self._frame_size(task) // longest)
             batch = [index for index in waiting[:room] if unequal or clips[index].shape[-1] == longest]
             waiting = waiting[len(batch) :]
             results.update(zip(batch, self._tried(task, [clips[index] for index in batch]), strict=True))

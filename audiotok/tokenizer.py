@@ -153,7 +153,7 @@ class Tokenizer:
         channels: Channels = "mix",
         live: bool = False,
     ) -> Iterator[Array]:
-        """Yield codes [K, t] that join to exactly those of `encode`, for every ten seconds of waveform and at the end.
+        """Yield codes [K, t] that join to exactly those of `encode`, for each block of 30 s and at the end.
 
         With `live`, each frame comes as soon as it can, and a rare near tie may give another code.
         """

@@ -57,6 +57,11 @@ def random_cuts(length, seed):
     return [slice(start, end) for start, end in pairwise(cuts)]
 
 
+def use_blocks_of(seconds, monkeypatch):
+    """For the models that are loaded from now on."""
+    monkeypatch.setattr("audiotok.runner.block_seconds", lambda device, encoding: seconds)
+
+
 def random_checkpoint(folder, settings, seed=0):
     """Every tensor is shaken, so that no branch hides behind a zero or a one."""
     torch.manual_seed(seed)

@@ -40,7 +40,7 @@ def plain(monkeypatch):
 
 @pytest.mark.parametrize("model", ["compact", MIMI])
 def test_a_folder_in_batches_gives_what_each_clip_gives_alone(cli, monkeypatch, model):
-    for index, samples in enumerate([1, 319, 320, 321, 5000, 20_001, 48_000, 300_000]):  # the last exceeds a block
+    for index, samples in enumerate([1, 319, 320, 321, 5000, 20_001, 48_000, 750_000]):  # the last exceeds a block
         write_wav(f"clips/{index}.wav", speechlike(samples, seed=index))
     cli("encode", "clips", "alone", "--model", model, "--device", "cpu")
     cli("decode", "alone", "alone-audio", "--bits", "float", "--device", "cpu")

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from audiotok import Tokenizer, devices, runner
+from audiotok import Tokenizer, runner
 from audiotok.checkpoints.loading import load_model
 from audiotok.core.blocks import join
 from audiotok.core.lockstep import Lockstep
 from audiotok.nn import replay, tiles
 from audiotok.nn.kernels import tuned_kernels_work
 from audiotok.nn.stream import State
-from tests.helpers import TINY, needs_bfloat16, random_checkpoint, random_cuts, speechlike
+from tests.helpers import TINY, needs_bfloat16, random_checkpoint, random_cuts, speechlike, use_blocks_of
 
 
 @pytest.fixture(scope="module", params=TINY)
@@ -30,7 +30,7 @@ def codec(checkpoint):
 def tokenizer(checkpoint, monkeypatch):
     """With a short grid, so that a small input spans several blocks."""
     frame_seconds = 1 / Tokenizer.load(checkpoint, "cpu").frame_rate
-    monkeypatch.setattr(devices, "CPU_BLOCK_SECONDS", 40 * frame_seconds)
+    use_blocks_of(40 * frame_seconds, monkeypatch)
     monkeypatch.setattr(runner, "HELD_SECONDS", 70 * frame_seconds)
     return Tokenizer.load(checkpoint, "cpu")
 
@@ -95,7 +95,7 @@ def test_blocks_and_passes_equal_one_call(checkpoint, tokenizer, monkeypatch):
     waveform, rate = speechlike(130 * tokenizer.spec.hop + 5), tokenizer.sample_rate
     tokens = tokenizer.encode(waveform, rate)
     latents, decoded = tokenizer.embed(waveform, rate), tokenizer.decode(tokens)
-    monkeypatch.setattr(devices, "CPU_BLOCK_SECONDS", 1000)
+    use_blocks_of(1000, monkeypatch)
     at_once = Tokenizer.load(checkpoint, "cpu")
     assert_close(torch.tensor(latents), torch.tensor(at_once.embed(waveform, rate)))
     assert_close(torch.tensor(decoded), torch.tensor(at_once.decode(tokens)))
@@ -154,7 +154,7 @@ def test_embeddings_pass_through_the_same_model(tokenizer):
 def test_a_clip_in_a_batch_of_unequal_ones_keeps_its_frames(checkpoint, monkeypatch):
     """As on a GPU, which runs the plain kernels."""
     monkeypatch.setenv("AUDIOTOK_KERNELS", "plain")
-    monkeypatch.setattr(devices, "CPU_BLOCK_SECONDS", 100)
+    use_blocks_of(100, monkeypatch)
     tokenizer, batches, compute = Tokenizer.load(checkpoint, "cpu"), [], runner.Runner._compute
     hop, rate, random = tokenizer.spec.hop, tokenizer.sample_rate, np.random.default_rng(0)
     lengths = [1, 2, hop - 1, hop, hop + 1, 3 * hop, 3 * hop, 150 * hop, *random.integers(1, 30 * hop, 8)]
@@ -177,7 +177,7 @@ def test_segments_in_a_batch_equal_each_alone(checkpoint, tokenizer, monkeypatch
     waveform, rate = speechlike(130 * tokenizer.spec.hop + 5), tokenizer.sample_rate
     options = {"segment": 12 / tokenizer.frame_rate, "overlap": 1 / tokenizer.frame_rate}
     tokens = tokenizer.encode(waveform, rate, **options)
-    monkeypatch.setattr(devices, "CPU_BLOCK_SECONDS", 13 / tokenizer.frame_rate)
+    use_blocks_of(13 / tokenizer.frame_rate, monkeypatch)
     alone = Tokenizer.load(checkpoint, "cpu")
     np.testing.assert_array_equal(tokens.codes, alone.encode(waveform, rate, **options).codes)
     assert_close(torch.tensor(tokenizer.decode(tokens)), torch.tensor(alone.decode(tokens)))

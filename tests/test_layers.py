@@ -11,6 +11,7 @@ from audiotok.nn import convolution, kernels, toom_cook
 from audiotok.nn.attention import Rotary, WindowedAttention
 from audiotok.nn.layers import Conv, ConvTranspose, Linear
 from audiotok.nn.padding import Padding, symmetric
+from audiotok.nn.plane_kernel import PlaneKernel
 from audiotok.nn.spectral import Istft, Stft
 from audiotok.nn.stream import Chain, Residual, State
 from audiotok.nn.tiles import Stage, Tiled
@@ -133,3 +134,17 @@ def test_tuned_kernels_give_the_same_bits_on_any_number_of_threads():
         y = wide(narrow(kernels.tuned_elu(x, None), State(True), True), State(True), True)
         results.append(kernels.rfft(y, True))
     assert all(torch.equal(*pair) for pair in itertools.pairwise(results))
+
+
+@needs_tuned
+@pytest.mark.parametrize("seed", range(30))
+def test_each_way_to_convolve_a_plane_equals_torchs(seed):
+    random = np.random.default_rng(seed)
+    taps, hop, dilation = int(random.choice([1, 2, 3, 7])), *(int(random.choice([1, 1, 1, 2])) for _ in range(2))
+    stride, bins, outputs = int(random.choice([1, 1, 4])), int(random.choice([12, 60])), int(random.choice([3, 64]))
+    weight, bias = torch.randn(outputs, 48, taps, 2 * stride + (stride == 1)) / 20, torch.randn(outputs)
+    image = torch.randn(1, int(random.integers(13, 40)), bins, 48)
+    layer = PlaneKernel(lambda: (weight, bias), tuple(weight.shape), bins, (stride, hop), dilation)
+    expected = functional.conv2d(image.permute(0, 3, 1, 2), weight, bias, (hop, stride), 0, (dilation, 1))
+    actual = layer(image.flatten(2), State(True, 7), True)
+    torch.testing.assert_close(actual, expected.permute(0, 2, 3, 1).flatten(2), atol=1e-4, rtol=0)

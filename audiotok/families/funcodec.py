@@ -216,7 +216,7 @@ def _spectral_decoder(seanet: Seanet, weights: Weights, domain: str, stft: Domai
         first, *others = x.unflatten(2, (bins, count)).unbind(-1) if seanet.bin_ratios else x.chunk(count, dim=-1)
         if domain == "stft":
             return torch.complex(first, *others)
-        size = functional.softplus(first)
+        size = functional.softplus(first.contiguous())
         return size * torch.complex(*others) if domain == "mag_phase" else from_polar(size, math.pi * others[0].sin())
 
     network = seanet.decoder(weights, width, count if seanet.bin_ratios else count * bins)

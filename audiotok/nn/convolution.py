@@ -75,25 +75,26 @@ class Convolution:
         return self._toom_cook(form, taps, bias) if form else _ShiftedProducts(taps, bias, self._dilation)
 
     def _toom_cook(self, form: toom_cook.Form, taps: Tensor, bias: Tensor | None) -> Callable[[Tensor, int], Tensor]:
-        weight, dilation = form.transform_weight(taps), self._dilation
-        biases = torch.zeros(form.points, self._outputs)
-        if bias is not None:
-            biases[toom_cook.BIAS_POINT] = bias
+        weight, biases, step = form.transform_weight(taps), form.transform_bias(bias, self._outputs), self._dilation
         if weight.numel() <= _GROUPED:
             image = weight.permute(0, 2, 3, 1).flatten(0, 1)[:, :, None]
-            grouped = DirectConvolution(lambda: (image, biases.flatten()), (1, 1), (1, dilation), form.points)
+            grouped = DirectConvolution(lambda: (image, biases.flatten()), (1, 1), (1, step), form.points)
 
-            def multiply(values: Tensor) -> Tensor:
-                return grouped(values.view(1, 1, len(values), -1), True).view(-1, form.points, self._outputs)
+            def in_one_call(rows: Tensor, count: int) -> Tensor:
+                values = form.evaluate(rows, -(-count // (form.tile * step)), step)
+                results = grouped(values.view(1, 1, -1, form.points * self._inputs), True)
+                return form.interpolate(results.view(-1, self._outputs), step)[:count]
 
-            return partial(form.convolve, dilation=dilation, multiply=multiply, by_point=False)
-        products = [_ShiftedProducts(*each, dilation) for each in zip(weight, biases, strict=True)]
+            return in_one_call
+        products = [_ShiftedProducts(*each, step) for each in zip(weight, biases, strict=True)]
 
-        def multiply_each(values: Tensor) -> Tensor:
-            count = values.shape[1] - (form.pieces - 1) * dilation
-            return torch.stack([product(rows, count) for product, rows in zip(products, values, strict=True)])
+        def point_by_point(rows: Tensor, count: int) -> Tensor:
+            blocks = -(-count // (form.tile * step))
+            values = form.evaluate(rows, blocks, step, by_point=True).chunk(form.points)
+            results = [product(each, blocks * step) for product, each in zip(products, values, strict=True)]
+            return form.interpolate(torch.cat(results), step, by_point=True)[:count]
 
-        return partial(form.convolve, dilation=dilation, multiply=multiply_each, by_point=True)
+        return point_by_point
 
     def _by_tap(self) -> WeightAndBias:
         """[taps, outputs, inputs], for the reshaped rows."""

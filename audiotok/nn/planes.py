@@ -1,8 +1,8 @@
 """Convolutions over time and frequency. A row holds `bins` frequencies, each with all of its channels."""
 
 import math
-from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from audiotok.core.errors import AudiotokError
@@ -11,14 +11,10 @@ from audiotok.nn.activations import Activation
 from audiotok.nn.framing import Framer, framer
 from audiotok.nn.layers import ungrouped
 from audiotok.nn.padding import Padding, PadMode, fill_edges, pad_rows
+from audiotok.nn.plane_kernel import Pair, PlaneKernel
 from audiotok.nn.stream import Chain, Layer, State, spread
 from audiotok.nn.weights import Weights, check_groups
 from audiotok.nn.whole import ByLength
-
-# oneDNN works along frequency, on 16 outputs at once, and wastes most of its effort where there are few of either.
-_FEW_BINS, _FEW_OUTPUTS = 8, 8
-
-Pair = tuple[int, int]  # frequency, time
 
 
 class _PaddedBins(Activation):
@@ -51,53 +47,6 @@ class _PaddedBins(Activation):
         return out
 
 
-class _PlaneKernel(Layer):
-    """An unpadded convolution of rows that hold `bins` frequencies. `shape` is [out, in / groups, time, frequency]."""
-
-    def __init__(
-        self,
-        arrange: Callable[[], kernels.WeightAndBias],
-        shape: tuple[int, int, int, int],
-        bins: int,
-        stride: Pair = (1, 1),
-        dilation: int = 1,
-        groups: int = 1,
-    ) -> None:
-        def as_one_matrix() -> kernels.WeightAndBias:
-            weight, bias = arrange()
-            return weight.permute(0, 2, 3, 1).flatten(1), bias
-
-        def one_output_a_tap() -> kernels.WeightAndBias:
-            return arrange()[0].permute(3, 0, 1, 2).flatten(0, 1)[..., None], None
-
-        self._shape, self._bins, self._stride, self._dilation = shape, bins, stride, dilation
-        self._new_bins, self._bias = (bins - shape[3]) // stride[0] + 1, kernels.Derived(lambda: arrange()[1])
-        self._direct = kernels.DirectConvolution(arrange, stride[::-1], (dilation, 1), groups)
-        self._on_windows = kernels.Product(as_one_matrix, shape[0])
-        self._over_time = kernels.DirectConvolution(one_output_a_tap, (1, 1), (dilation, 1), 1)
-        self._tuned: Callable[[Tensor], Tensor] | None = None
-        if groups == 1 and (self._new_bins < _FEW_BINS or shape[2:] == (1, 1)):
-            self._tuned = self._copied_windows
-        elif groups == 1 and shape[0] < _FEW_OUTPUTS and stride == (1, 1):
-            self._tuned = self._shifted_outputs
-
-    def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
-        if not x.shape[1]:
-            return x.new_empty(len(x), 0, self._new_bins * self._shape[0])
-        image = x.unflatten(2, (self._bins, -1))
-        return (self._tuned(image) if state.tuned and self._tuned else self._direct(image, state.tuned)).flatten(2)
-
-    def _copied_windows(self, image: Tensor) -> Tensor:
-        _, _, rows, bins = self._shape
-        windows = image.unfold(1, (rows - 1) * self._dilation + 1, self._stride[1])[..., :: self._dilation]
-        return self._on_windows(windows.unfold(2, bins, self._stride[0]).permute(0, 1, 2, 4, 5, 3).flatten(3), True)
-
-    def _shifted_outputs(self, image: Tensor) -> Tensor:
-        by_tap = self._over_time(image, True).split(self._shape[0], dim=3)
-        first, *others = (part.narrow(2, tap, self._new_bins) for tap, part in enumerate(by_tap))
-        return sum(others, first if (bias := self._bias()) is None else first + bias)
-
-
 def plane_conv(
     weights: Weights,
     inputs: int,
@@ -125,7 +74,7 @@ def plane_conv(
     else:
         framing = framer(size, hop, padding, after)
     shape = (outputs, inputs // groups, kernel[1], kernel[0])
-    return Chain(framing, _PlaneKernel(lambda: (weight().mT, bias), shape, bins + spare, stride, dilation, groups))
+    return Chain(framing, PlaneKernel(lambda: (weight().mT, bias), shape, bins + spare, stride, dilation, groups))
 
 
 class PlaneConvTranspose(Layer):
@@ -145,8 +94,17 @@ class PlaneConvTranspose(Layer):
             taps = ungrouped(weight(), groups).view(inputs, outputs, 2, stride[0], 2, stride[1]).flip(2, 4)
             return taps.permute(5, 3, 1, 0, 4, 2).flatten(0, 2), None if bias is None else bias.repeat(places)
 
-        self._framer = Framer(2, 1, Padding(1, 1), _PaddedBins(bins, 2, "zeros", after))
-        self._kernel = _PlaneKernel(arrange, (places * outputs, inputs, 2, 2), bins + 2)
+        def without_padding() -> kernels.WeightAndBias:
+            """A lone bin is the second tap of the first result, and the first tap of the second."""
+            taps, biases = arrange()
+            return torch.cat([taps[..., 1:], taps[..., :1]]), None if biases is None else biases.repeat(2)
+
+        if bins == 1:
+            self._kernel = PlaneKernel(without_padding, (2 * places * outputs, inputs, 2, 1), 1)
+        else:
+            self._kernel = PlaneKernel(arrange, (places * outputs, inputs, 2, 2), bins + 2)
+            after = _PaddedBins(bins, 2, "zeros", after)
+        self._framer = Framer(2, 1, Padding(1, 1), after)
         self._places = (bins + 1, stride[1], stride[0] * outputs)
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:

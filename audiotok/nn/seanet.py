@@ -11,7 +11,8 @@ from audiotok.nn.activations import Activation, Elu, Snake
 from audiotok.nn.framing import Trim
 from audiotok.nn.layers import Conv, ConvTranspose
 from audiotok.nn.padding import Padding, PadMode
-from audiotok.nn.planes import Pair, PlaneConvTranspose, plane_conv
+from audiotok.nn.plane_kernel import Pair
+from audiotok.nn.planes import PlaneConvTranspose, plane_conv
 from audiotok.nn.recurrent import Recurrent
 from audiotok.nn.stream import Chain, Layer, Map, Residual
 from audiotok.nn.tiles import Stage, Tiled

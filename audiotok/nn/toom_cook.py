@@ -5,7 +5,6 @@ More points save more, and round more. The transforms on both sides are weighted
 `embedding_bag` computes in one pass.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
@@ -38,10 +37,12 @@ class Form:
         return self.points - self.taps + 1
 
     def cost(self, inputs: int, outputs: int) -> float:
+        """For each output."""
         _, evaluate, interpolate = _matrices(self.points, self.taps)
         reads = np.count_nonzero(evaluate) * inputs + np.count_nonzero(interpolate) * outputs
         writes = self.points * (inputs + outputs) + self.tile * outputs
-        return (self.points * self.pieces * inputs * outputs + _READ_COST * reads + _WRITE_COST * writes) / self.tile
+        products = self.points * self.pieces * inputs * outputs
+        return (products + _READ_COST * reads + _WRITE_COST * writes) / self.tile
 
     def transform_weight(self, weight: Tensor) -> Tensor:
         """From [taps, outputs, inputs] to [points, pieces, outputs, inputs]."""
@@ -51,21 +52,28 @@ class Form:
             piece = min(tap // self.tile, self.pieces - 1)
             matrix[:, piece, tap] = filters[:, tap - piece * self.tile]
         bags = _bags(matrix.reshape(-1, taps), np.arange(taps)[None, None])
-        return _weighted_rows(weight.reshape(taps, -1), bags).view(self.points, self.pieces, *weight.shape[1:])
+        return _weighted_rows(weight.reshape(taps, -1), *bags).view(self.points, self.pieces, *weight.shape[1:])
 
-    def convolve(
-        self, rows: Tensor, count: int, dilation: int, multiply: Callable[[Tensor], Tensor], *, by_point: bool
-    ) -> Tensor:
-        """`count` outputs for `rows` [time, inputs]. A bias belongs in the product at `BIAS_POINT`.
+    def transform_bias(self, bias: Tensor | None, outputs: int) -> Tensor:
+        """[points, outputs]. All powers of the point 1 are 1, so a bias there reaches every output unchanged."""
+        biases = torch.zeros(self.points, outputs)
+        biases[_POINTS.index(1)] = 0 if bias is None else bias
+        return biases
 
-        `multiply` takes and gives [tiles, points, channels], or with `by_point` [points, tiles, channels].
+    def evaluate(self, rows: Tensor, blocks: int, phases: int, *, by_point: bool = False) -> Tensor:
+        """What `blocks` of output need of `rows`, in the order [blocks, phases, points], or with the points first.
+
+        A tile takes every `phases`-th row, so that many tiles interleave in a block.
         """
-        evaluate, interpolate = _schedule(self, len(rows), count, dilation, by_point)
-        values = _weighted_rows(rows, evaluate).unflatten(0, (self.points, -1) if by_point else (-1, self.points))
-        return _weighted_rows(multiply(values).flatten(0, 1), interpolate)[:count]
+        numbers, starts, weights = _schedule(self, True, blocks + self.pieces - 1, phases, by_point)
+        # Rows past the end meet only zero taps and outputs that are cut off, so any row will do in their place.
+        return _weighted_rows(rows, numbers.clamp(max=len(rows) - 1), starts, weights)
 
-
-BIAS_POINT = _POINTS.index(1)  # all of its powers are 1, so it reaches every output unchanged
+    def interpolate(self, products: Tensor, phases: int, *, by_point: bool = False) -> Tensor:
+        """The output's rows, from rows in the order that `evaluate` gives."""
+        return _weighted_rows(
+            products, *_schedule(self, False, len(products) // phases // self.points, phases, by_point)
+        )
 
 
 def forms(taps: int, max_points: int) -> list[Form]:
@@ -83,7 +91,8 @@ def forms(taps: int, max_points: int) -> list[Form]:
 def best_form(taps: int, inputs: int, outputs: int, max_points: int) -> Form | None:
     """The cheapest form, or None where a direct convolution is about as cheap."""
     best = min(forms(taps, max_points), key=lambda form: form.cost(inputs, outputs), default=None)
-    return best if best and best.cost(inputs, outputs) < _REQUIRED_SAVING * taps * inputs * outputs else None
+    direct = taps * inputs * outputs
+    return best if best and best.cost(inputs, outputs) < _REQUIRED_SAVING * direct else None
 
 
 @cache
@@ -121,20 +130,21 @@ def _bags(matrix: Array, sources: Array, *, by_row: bool = False) -> _Bags:
     return torch.from_numpy(numbers), torch.from_numpy(starts), torch.from_numpy(weights)
 
 
-def _weighted_rows(rows: Tensor, bags: _Bags) -> Tensor:
-    numbers, starts, weights = bags
+def _weighted_rows(rows: Tensor, numbers: Tensor, starts: Tensor, weights: Tensor) -> Tensor:
     return torch.embedding_bag(rows.contiguous(), numbers, starts, False, 0, False, weights, True)[0]
 
 
-@lru_cache(maxsize=128)
-def _schedule(form: Form, length: int, count: int, dilation: int, by_point: bool) -> tuple[_Bags, _Bags]:
-    """Both transforms for `length` rows. A tile takes every `dilation`-th row, so that many tiles interleave."""
+@lru_cache(maxsize=512)
+def _schedule(form: Form, inwards: bool, blocks: int, phases: int, by_point: bool) -> _Bags:
+    """One transform for `blocks`. Tile by tile, it is the start of that for any more blocks, and shares its memory."""
     _, evaluate, interpolate = _matrices(form.points, form.taps)
-    span, points = form.tile * dilation, np.arange(form.points)
-    blocks = -(-count // span)
-    firsts = (np.arange(blocks + form.pieces - 1)[:, None] * span + np.arange(dilation)).reshape(-1, 1, 1)
-    # Rows past the end meet only zero taps and outputs that are cut off, so any row will do in their place.
-    inputs = np.minimum(firsts + points * dilation, length - 1)
-    tiles = np.arange(blocks * dilation).reshape(blocks, dilation, 1)
-    products = tiles + points * tiles.size if by_point else tiles * form.points + points
-    return _bags(evaluate, inputs, by_row=by_point), _bags(interpolate, products)
+    if not by_point and blocks < (ample := 1 << (blocks - 1).bit_length()):
+        numbers, starts, weights = _schedule(form, inwards, ample, phases, by_point)
+        sums = (len(starts) - 1) // ample * blocks
+        return numbers[: starts[sums]], starts[: sums + 1], weights[: starts[sums]]
+    points = np.arange(form.points)
+    if inwards:
+        firsts = np.arange(blocks)[:, None] * form.tile * phases + np.arange(phases)
+        return _bags(evaluate, firsts.reshape(-1, 1, 1) + points * phases, by_row=by_point)
+    tiles = np.arange(blocks * phases).reshape(blocks, phases, 1)
+    return _bags(interpolate, tiles + points * tiles.size if by_point else tiles * form.points + points)

@@ -14,7 +14,7 @@ from benchmarks.clips import recording
 from benchmarks.contender import Audiotok
 from benchmarks.funcodec import Funcodec
 from benchmarks.nemo import Nemo
-from tests.helpers import random_checkpoint, speechlike
+from tests.helpers import random_checkpoint, speechlike, use_blocks_of
 
 pytestmark = pytest.mark.peers
 
@@ -75,7 +75,7 @@ def test_funcodecs_options_held_in_memory_and_read_again(name, changes, length, 
     settings["model_conf"]["audio_normalize"] = True
     if not held:
         monkeypatch.setattr(runner, "HELD_SECONDS", 0.02)
-        monkeypatch.setattr("audiotok.devices.CPU_BLOCK_SECONDS", 0.02)
+        use_blocks_of(0.02, monkeypatch)
     model = str(random_checkpoint("model", settings))
     ours, peer, waveform = Audiotok(model, 3), Funcodec(model, 3), speechlike(length)
     with torch.inference_mode():
