@@ -11,7 +11,7 @@ from benchmarks.worker import Worker
 
 DIRECTIONS = ("encode", "decode")
 _BUDGET_SECONDS = 30
-_WARMING_SECONDS = 10  # a first turn that takes longer counts, since its start-up is lost in it
+_WARMING_SECONDS = 3  # a first call that takes longer counts, since its start-up is lost in it
 
 
 @dataclass
@@ -33,17 +33,18 @@ class Turns:
 
 def take_turns(workers: dict[str, Worker], waveform: Array, repeats: int) -> Turns:
     turns, started = Turns(), time.monotonic()
-    for turn in range(repeats + 1):
+    for turn in range(repeats):
         for who, worker in workers.items():
             turns.matrix_peaks.append(matrix_peak())
-            encoding, turns.codes[who], _ = worker.run("encode", waveform)
-            decoding, _, turns.megabytes[who] = worker.run("decode", turns.codes[who])
-            turns.seconds[who, "encode"].append(encoding)
-            turns.seconds[who, "decode"].append(decoding)
-        spent = time.monotonic() - started
-        if not turn and spent < _WARMING_SECONDS:
-            turns.seconds.clear()
-        elif spent > _BUDGET_SECONDS:
+            data = waveform
+            for way in DIRECTIONS:
+                seconds, result, turns.megabytes[who] = worker.run(way, data)
+                if not turn and seconds < _WARMING_SECONDS:
+                    seconds, result, turns.megabytes[who] = worker.run(way, data)
+                turns.seconds[who, way].append(seconds)
+                if way == "encode":
+                    data = turns.codes[who] = result
+        if time.monotonic() - started > _BUDGET_SECONDS:
             break
     return turns
 

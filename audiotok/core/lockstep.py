@@ -46,7 +46,9 @@ class Lockstep:
 
         self._running = len(items)
         with ThreadPoolExecutor(max(1, len(items))) as threads:
-            yield from threads.map(work, range(len(items)), items)
+            # Not `threads.map`, which after an error cancels items that the others would wait for.
+            futures = [threads.submit(work, index, item) for index, item in enumerate(items)]
+        return (future.result() for future in futures)
 
     def _call(self, index: int, kind: Hashable, function: Batched, argument: Any) -> Any:
         with self._turn:
