@@ -1,35 +1,70 @@
 """The examples in the README and the docs run as written."""
 
+import os
 import re
 import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import soundfile
 
-from tests.helpers import speechlike, write_corpus
+from tests.helpers import SYNTHETIC, speechlike, write_corpus
 
 ROOT = Path(__file__).parents[1]
 PAGES = pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
 )
-# These need a download, a cluster, a shell or hours.
-NOT_RUN = re.compile(r"mimi|--preset|--ray|\||^audiotok train")
+NEEDS_MIMI = re.compile(r"mimi")
+# These need a cluster, the built-in model's training data, or weights that the tests do not download.
+NOT_RUN = re.compile(r"--ray|^audiotok train data/|^audiotok decode .* --preset dia")
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
+def commands(page):
+    lines = "".join(blocks(page, "sh")).splitlines()
+    return [line for line in lines if line.startswith(("audiotok ", "cat ")) and not NOT_RUN.search(line)]
+
+
+def follow(cli, lines):
+    soundfile.write("talk.mp3", speechlike(30000), 24000)
+    for folder in ("corpus", "recordings"):
+        write_corpus(folder, 3)
+    cli("encode", "talk.mp3", "talk.tok")
+    for line in lines:
+        if "|" in line:
+            path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+            subprocess.run(["bash", "-o", "pipefail", "-c", line], check=True, env=os.environ | {"PATH": path})
+        else:
+            line = re.sub(r"--minutes \d+", "", line).replace("audiotok train", "audiotok train --steps 1")
+            cli(*shlex.split(line, comments=True)[1:])
+
+
 @PAGES
 def test_examples(cli, page):
-    soundfile.write("talk.mp3", speechlike(30000), 24000)
-    write_corpus("corpus", 3)
-    cli("encode", "talk.mp3", "talk.tok")
-    for line in "".join(blocks(page, "sh")).splitlines():
-        if line.startswith("audiotok ") and not NOT_RUN.search(line):
-            cli(*shlex.split(line, comments=True)[1:])
+    follow(cli, [line for line in commands(page) if not NEEDS_MIMI.search(line)])
     exec("\n".join(blocks(page, "python")), {})
+
+
+@pytest.mark.peers
+def test_examples_with_mimi(cli):
+    lines = [line for page in PAGES.args[1] for line in commands(page) if NEEDS_MIMI.search(line)]
+    assert lines
+    follow(cli, lines)
+
+
+def test_the_readme_shows_real_output(cli):
+    (shown,) = blocks(ROOT / "README.md", "console")
+    shutil.copy(SYNTHETIC, "talk.flac")
+    for example in shown.split("$ ")[1:]:
+        command, _, output = example.partition("\n")
+        outcome = cli(*shlex.split(command)[1:])
+        assert outcome.err + outcome.out == output
 
 
 @PAGES
