@@ -1,6 +1,6 @@
 """Print audiotok's speed beside its peers', as Markdown tables. Needs Linux, and nothing else running.
 
-With no options it measures everything, which takes about an hour and a quarter on two cores.
+With no options it measures everything, which takes about an hour and a half on two cores.
 """
 
 import argparse
