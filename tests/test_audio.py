@@ -126,8 +126,18 @@ def through_fifo(data):
         return join(audio.blocks)
 
 
-def test_a_pipe_is_read_like_a_file():
-    np.testing.assert_array_equal(through_fifo(saved(format="FLAC")), [CLEAN])
+@pytest.mark.parametrize(
+    "data",
+    [saved(), *(saved(format=name) for name in ("FLAC", "MP3", "OGG", "CAF", "RF64")), muxed("ipod", "aac")],
+    ids=["wav", "flac", "mp3", "ogg", "caf", "rf64", "m4a"],
+)
+def test_a_pipe_is_read_like_a_file(data):
+    np.testing.assert_array_equal(through_fifo(data), read(data)[0])
+
+
+def test_an_endless_device_is_not_copied():
+    with pytest.raises(AudiotokError, match="cannot be read as audio"), read_audio("/dev/zero"):
+        pass
 
 
 def test_rifx_is_refused_on_a_pipe_too():

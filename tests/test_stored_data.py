@@ -49,13 +49,19 @@ def test_a_shard_gives_back_its_clip(cli, shard):
 
 def test_a_trained_checkpoint_gives_the_same_tokens():
     source = read_wav(SYNTHETIC)[0][:, 7200:13200]
-    tokens, expected = Tokenizer.load(STORED / "trained", "cpu").encode(source, 24000), Tokens.load(STORED / "trained.tok")
+    tokens, expected = (
+        Tokenizer.load(STORED / "trained", "cpu").encode(source, 24000),
+        Tokens.load(STORED / "trained.tok"),
+    )
     assert tokens.header.vocabulary == expected.header.vocabulary
     assert (tokens.codes == expected.codes).mean() >= 0.99  # another CPU may flip a near tie
 
 
 def test_the_built_in_model_is_frozen():
     weights = Path(audiotok.__file__).parent / "data" / "compact" / "model.safetensors"
-    assert hashlib.sha256(weights.read_bytes()).hexdigest() == "f9ca145219faab159a3bc6056a8bcd4c5c6e91a5130d16184c8cd202ce7e44f3"
+    assert (
+        hashlib.sha256(weights.read_bytes()).hexdigest()
+        == "f9ca145219faab159a3bc6056a8bcd4c5c6e91a5130d16184c8cd202ce7e44f3"
+    )
     codes = Tokenizer.load("compact", "cpu").encode(SYNTHETIC).codes
     assert (codes == np.load(STORED / "synthetic-speech.npy")).mean() >= 0.999  # another CPU may flip a near tie

@@ -1,8 +1,12 @@
 """Reading any audio or video file, or a pipe, block by block."""
 
 import hashlib
+import os
+import shutil
+import stat
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO
@@ -19,22 +23,22 @@ from audiotok.core.limits import check_channels
 
 # No protocols: a playlist must not open other files or hosts. One probe packet saves 30 ms on a WAV.
 _OPTIONS = {"protocol_whitelist": "none", "max_probe_packets": "1"}
+# WAV and FLAC are read from a pipe as they come. Other formats need seeking, if only to trim an MP3's last frame.
+_STREAMED = (b"RIFF", b"RF64", b"fLaC")
 _BLOCK_SAMPLES = 1 << 15
 _LENGTH_SLACK_SECONDS = 0.05
 
 
 class _Pipe:
-    """An input that can be read only once, so it is hashed on the way."""
+    """An input that can be read only once, so it is hashed on the way. Its `head` has been read already."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, head: bytes) -> None:
         self._file: Any = file
-        self._hash = hashlib.sha256()
-        self.head = b""
+        self._hash, self._head = hashlib.sha256(), head
 
     def read(self, size: int) -> bytes:
-        data: bytes = self._file.read1(size)
+        data, self._head = self._head[:size] or self._file.read1(size), self._head[size:]
         self._hash.update(data)
-        self.head += data[: 4 - len(self.head)]
         return data
 
     def digest(self) -> str:
@@ -47,16 +51,21 @@ class _Pipe:
 def read_audio(path: PathLike, *, name: str | None = None, warn: bool = True) -> Iterator[Audio]:
     """Open the first audio track. A file that seems cut short is read as far as it goes, with a warning."""
     name = name or input_name(path)
-    with open_input(path, name) as file:
-        pipe = None if is_regular(file) else _Pipe(file)
-        head = b"" if pipe else file.peek(4)[:4]  # type: ignore[attr-defined]
-        if not pipe and not head:
+    with open_input(path, name) as given, ExitStack() as stack:
+        file, head, pipe = given, given.read(4), None
+        if not head:
             raise AudiotokError("the file is empty")
-        with _explained(name, pipe):
+        if head == b"RIFX":  # FFmpeg would read it as noise
+            raise AudiotokError("big-endian WAV (RIFX) is not supported; convert it first: sox IN -L OUT.wav")
+        if is_regular(given):
+            given.seek(-len(head), os.SEEK_CUR)
+        elif head in _STREAMED or stat.S_ISCHR(os.fstat(given.fileno()).st_mode):  # a device may never end
+            pipe = _Pipe(given, head)
+        else:
+            file = stack.enter_context(_copied(given, head))
+        with _explained(name):
             container = av.open(pipe or file, "r", metadata_errors="replace", container_options=_OPTIONS)
         with container:
-            if (pipe.head if pipe else head) == b"RIFX":  # FFmpeg would read it as noise
-                raise AudiotokError("big-endian WAV (RIFX) is not supported; convert it first: sox IN -L OUT.wav")
             if not container.streams.audio:
                 raise AudiotokError("has no audio track")
             track = _Track(container, name, pipe, warn)
@@ -84,13 +93,13 @@ class _Track:
         # Its threads would last until the garbage collector came, which in a forked child waits on them for ever.
         to_float = av.AudioResampler(format="flt", frame_size=_BLOCK_SAMPLES, threads=1)
         samples = 0
-        with _explained(self._name, self._pipe):
+        with _explained(self._name):
             for frame in chain(self._frames(), [None]):
                 for ready in to_float.resample(frame):
                     samples += ready.samples
                     yield check_finite(ready.to_ndarray().reshape(ready.samples, -1)).T
             if not samples:
-                raise AudiotokError(f"holds no audio that can be decoded{_seek_hint(self._pipe)}")
+                raise AudiotokError("holds no audio that can be decoded")
         seconds = samples / self.rate
         if self._warn and (self._damaged or seconds < self.stated_seconds - _LENGTH_SLACK_SECONDS):
             log.warning("%s: may be cut short or damaged; read %.1f s", self._name, seconds)
@@ -119,16 +128,21 @@ class _Track:
                 yield frame
 
 
-def _seek_hint(pipe: _Pipe | None) -> str:
-    return "; some formats (M4A, MOV, CAF, WavPack) cannot be piped, so try the file's path" if pipe else ""
+@contextmanager
+def _copied(pipe: BinaryIO, head: bytes) -> Iterator[BinaryIO]:
+    with tempfile.TemporaryFile() as copy:
+        with blame(f"the temporary folder {tempfile.gettempdir()}"):
+            copy.write(head)
+            shutil.copyfileobj(pipe, copy)
+            copy.seek(0)
+        yield copy
 
 
 @contextmanager
-def _explained(name: str, pipe: _Pipe | None) -> Iterator[None]:
+def _explained(name: str) -> Iterator[None]:
     with blame(name):
         try:
             yield
         except (av.FFmpegError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
-            hint = _seek_hint(pipe) or "; check that it is a whole audio file"
-            raise AudiotokError(f"cannot be read as audio ({cause}){hint}") from error
+            raise AudiotokError(f"cannot be read as audio ({cause}); check that it is a whole audio file") from error

@@ -1,6 +1,7 @@
 """One clip as ffmpeg, sox and flac save it. AUDIOTOK_TEST_FORMS names a folder with clean.wav and the forms."""
 
 import os
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -55,3 +56,12 @@ def test_rare_forms_are_never_misread(fails, clean, path):
         outcome.refused(path.name)
     else:
         np.testing.assert_array_equal(Tokens.load("a.tok").codes, clean.codes)
+
+
+@pytest.mark.parametrize("path", sorted([*FORMS.glob("same/*"), *FORMS.glob("readable/*")]), ids=lambda path: path.name)
+def test_a_pipe_gives_the_files_tokens(cli, path):
+    os.mkfifo("pipe")
+    threading.Thread(target=Path("pipe").write_bytes, args=[path.read_bytes()], daemon=True).start()
+    cli("encode", "pipe", "piped.tok")
+    cli("encode", path, "a.tok")
+    assert Path("piped.tok").read_bytes() == Path("a.tok").read_bytes()
