@@ -2,7 +2,7 @@
 
 `test_fuzzing.py` runs them briefly on seeded bytes. For a guided search, install atheris and run, in an empty folder:
 
-    python -m tests.fuzzing header -max_total_time=300 -timeout=20 -rss_limit_mb=4000
+    PYTHONPATH=CLONE python -m tests.fuzzing header -max_total_time=300 -max_len=200 -timeout=20 -rss_limit_mb=4000
 """
 
 import copy
@@ -189,6 +189,10 @@ def run(name, data):
 if __name__ == "__main__":
     import atheris
 
-    atheris.instrument_all()
-    atheris.Setup([sys.argv[0], *sys.argv[2:]], lambda data: run(sys.argv[1], data))
+    # Imported again under watch, since watching torch as well would take minutes.
+    for module in [name for name in sys.modules if name.startswith(("audiotok", "tests."))]:
+        del sys.modules[module]
+    with atheris.instrument_imports(include=["audiotok"]):
+        from tests import fuzzing
+    atheris.Setup([sys.argv[0], *sys.argv[2:]], lambda data: fuzzing.run(sys.argv[1], data))
     atheris.Fuzz()

@@ -126,3 +126,9 @@ def test_codecs_txt_with_many_clips_and_segments(cli):
     assert cli("convert", "codecs.txt", "arrays", "--format", "npy", "--json").json["done"] == 4
     np.testing.assert_array_equal(np.load(f"arrays/{name}.npy"), Tokens.load(f"tokens/{name}.tok").codes)
     assert np.load("arrays/two.npy").tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_runs_own_report_is_not_mentioned_as_a_stray_file(cli, fails, clip):
+    Path("empty.wav").touch()
+    assert fails("encode", ".", "tokens").status == 1
+    assert "leaving out" not in cli("pack", "tokens", "shards").err

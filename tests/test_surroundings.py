@@ -61,7 +61,8 @@ def errors(command, *, before=(), **options):
 
 @pytest.mark.parametrize("command", WRITING)
 def test_a_full_disk(command):
-    messages = errors(command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)))
+    size = 8000 if command.startswith("train") else 100  # torch's optimisers write a small file of their own
+    messages = errors(command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)))
     assert messages and all("out" in each and "File too large" in each for each in messages)
     assert contents("out") == {}
 

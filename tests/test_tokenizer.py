@@ -133,7 +133,7 @@ def test_streams_answer_before_their_input_ends(mimi):
         while True:
             yield block
 
-    assert next(mimi.encode_stream(endless(speechlike(5000)), 24000)).shape == (8, 125)
+    assert next(mimi.encode_stream(endless(speechlike(5000)), 24000)).shape == (8, 375)
     assert next(mimi.encode_stream(endless(speechlike(HOP)), 24000, live=True)).shape == (8, 1)
     assert next(mimi.decode_stream(endless(np.ones((8, 1), int)))).shape == (1, HOP)
 

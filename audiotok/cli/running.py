@@ -18,6 +18,7 @@ from audiotok.cli.options import Common
 from audiotok.cli.terminal import bitrate, counted, duration, print_json, reporting, set_quiet
 from audiotok.core.errors import UsageError, log
 from audiotok.core.files import PIPE, Output, output_name
+from audiotok.core.folders import REPORT_NAME
 from audiotok.core.locate import local_files
 
 _HEADED_FORMATS = ("tok", "safetensors")
@@ -74,7 +75,7 @@ class Run:
         if self.plan.is_single or not self.plan.folder:
             return
         shard = "-{}-of-{}".format(*self._shard) if self._shard[1] > 1 else ""
-        path = os.path.join(self.plan.folder, f"audiotok-report{shard}.jsonl")
+        path = os.path.join(self.plan.folder, f"{REPORT_NAME}{shard}.jsonl")
         loses_fields = self.format not in _HEADED_FORMATS
         noted = [
             result

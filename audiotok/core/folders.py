@@ -6,6 +6,8 @@ from pathlib import Path
 
 from audiotok.core.errors import AudiotokError, blame, log
 
+REPORT_NAME = "audiotok-report"  # what a run over a folder leaves beside its outputs
+
 
 def find_files(
     folder: Path, suffixes: Collection[str], skip: Path | None = None, otherwise: str | None = None
@@ -30,7 +32,7 @@ def find_files(
                         pending.append((f"{relative}{entry.name}/", (*ancestors, real)))
                 elif os.path.splitext(entry.name)[1][1:].lower() in suffixes:
                     found.append(relative + entry.name)
-                else:
+                elif not entry.name.startswith(REPORT_NAME):
                     others.append(relative + entry.name)
     total = len(found) + len(others)
     found = found or [name for name in others if name.lower().endswith(f".{otherwise}")]
