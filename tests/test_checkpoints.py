@@ -9,7 +9,7 @@ import pytest
 
 from audiotok import Tokenizer, Tokens
 from audiotok.core.catalog import CATALOG
-from tests.helpers import MIMI, edited_checkpoint
+from tests.helpers import MIMI, MIMI_NAME, edited_checkpoint
 
 ENCODER, DECODER = "encoder.layers.0.conv.weight", "decoder.layers.0.conv.weight"
 CODEBOOK = "quantizer.acoustic_residual_vector_quantizer.layers.2.codebook.embed_sum"
@@ -19,7 +19,7 @@ CODEBOOK = "quantizer.acoustic_residual_vector_quantizer.layers.2.codebook.embed
 def test_another_vocabulary_is_refused_naming_both(cli, fails, clip, key):
     other = edited_checkpoint(MIMI, "other", lambda tensors: tensors[key][0].add_(0.1))
     cli("encode", clip, "a.tok", "--model", MIMI)
-    fails("decode", "a.tok", "a.wav", "--model", other).refused("a.tok", MIMI, other.resolve())
+    fails("decode", "a.tok", "a.wav", "--model", other).refused("a.tok", MIMI_NAME, other.resolve())
 
 
 def test_another_decoder_for_the_same_vocabulary_is_accepted(cli, clip):

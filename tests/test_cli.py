@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from audiotok import Tokens, __version__
-from tests.helpers import COMMAND, MIMI, peak_megabytes, read_wav, shell, speechlike, write_wav
+from tests.helpers import COMMAND, MIMI_NAME, peak_megabytes, read_wav, shell, speechlike, write_wav
 
 pytestmark = pytest.mark.usefixtures("tiny_default")
 
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("tiny_default")
 def test_encode_then_decode_restores_rate_and_length(cli):
     write_wav("in.flac", speechlike(50001), 44100)
     encoded = cli("encode", "in.flac", "a.tok", "--codebooks", 4)
-    assert (encoded.out, encoded.err) == ("", f"a.tok: 1.13 s, {MIMI}, 4 codebooks, 0.25 kbit/s\n")
+    assert (encoded.out, encoded.err) == ("", f"a.tok: 1.13 s, {MIMI_NAME}, 4 codebooks, 0.25 kbit/s\n")
     assert cli("decode", "a.tok", "a.wav", "--quiet").err == ""
     decoded, rate = read_wav("a.wav")
     assert (decoded.shape, rate) == ((1, 50001), 44100)

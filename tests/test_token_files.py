@@ -11,7 +11,7 @@ import safetensors
 import safetensors.numpy
 
 from audiotok import AudiotokError, Tokens
-from tests.helpers import MIMI, read_wav
+from tests.helpers import MIMI_NAME, read_wav
 
 pytestmark = pytest.mark.usefixtures("tiny_default")
 
@@ -21,7 +21,7 @@ def test_a_tok_is_an_ordinary_safetensors_file(cli, clip):
     with safetensors.safe_open("a.tok", "np") as file:
         codes, header = file.get_tensor("codes"), json.loads(file.metadata()["audiotok"])
     assert (codes.shape, codes.dtype) == ((3, 16), np.int16)
-    assert (header["format"], header["model"], header["frame_rate"]) == (1, str(MIMI), 12.5)
+    assert (header["format"], header["model"], header["frame_rate"]) == (1, MIMI_NAME, 12.5)
     assert header["codebook_sizes"] == [32] * 3
     assert [header["source"][name] for name in ("sample_rate", "channels", "samples")] == [24000, 1, 30011]
 
