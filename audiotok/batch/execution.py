@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import cache, partial
 
 from audiotok.batch.attempt import Attempt
 from audiotok.batch.item import Item, Result
@@ -58,6 +59,8 @@ def execute(job: Job, plan: Plan, spread: Spread, progress: Progress) -> Generat
 class _Corpus:
     def __init__(self, job: Job, plan: Plan, spread: Spread, progress: Progress) -> None:
         self._job, self._plan, self._spread, self._progress = job, plan, spread, progress
+        # Judging and working share a loaded model where both want the same one.
+        self._models = cache(partial(Models, threads=_PARENT_THREADS))
         self._stamps = {source: stamp(source) for source in dict.fromkeys(item.source for item in plan.items)}
 
     def results(self) -> Iterator[Result]:
@@ -85,7 +88,7 @@ class _Corpus:
     def _judged_then_worked(self, existing: list[Item], fresh: list[Item]) -> Generator[Result]:
         if existing:
             self._progress.start("checking earlier results", len(existing), "files")
-            models = Models("cpu", "float32", _PARENT_THREADS)
+            models = self._models("cpu", "float32")
             if model := self._job.given_model:
                 models.identity(model)  # once, not in every worker
             batches = [existing[at : at + _JUDGED_BATCH_ITEMS] for at in range(0, len(existing), _JUDGED_BATCH_ITEMS)]
@@ -136,7 +139,7 @@ class _Corpus:
             return RayPool(attempt, spread.ray, spread.device, min(len(items), spread.jobs or len(items)))
         size = min(len(items), spread.jobs or (spread.cores if device == "cpu" else _WORKERS_A_GPU))
         fork = _CAN_FORK and device == "cpu"
-        models = Models(device, self._job.precision, _PARENT_THREADS)
+        models = self._models(device, self._job.precision)
         if fork:
             self._job.prepare(items[0], models)
         return LocalPool(attempt, models, size, max(1, spread.cores // size), fork=fork)

@@ -110,9 +110,8 @@ class DirectConvolution:
     ) -> None:
         def channels_last(kind: torch.dtype) -> WeightAndBias:
             weight, bias = arrange()
-            return weight.to(kind).contiguous(memory_format=torch.channels_last), None if bias is None else bias.to(
-                kind
-            )
+            weight = weight.to(kind).contiguous(memory_format=torch.channels_last)
+            return weight, None if bias is None else bias.to(kind)
 
         self._plain = Derived(lambda: channels_last(torch.float32))
         self._tuned = Derived(lambda: channels_last(operand_type()))
@@ -120,15 +119,14 @@ class DirectConvolution:
 
     def __call__(self, x: Tensor, tuned: bool) -> Tensor:
         image = x.contiguous().permute(0, 3, 1, 2)
-        if not tuned:
-            return functional.conv2d(image, *self._plain(), self._geometry[0], 0, *self._geometry[1:]).permute(
-                0, 2, 3, 1
-            )
-        (weight, bias), packed = self._tuned(), self._packed_for(image.shape, torch.get_num_threads())
-        result = _onednn._convolution_pointwise.default(
-            _as(image, weight.dtype), packed, bias, (0, 0), *self._geometry, "none", [], ""
-        )
-        return _as(result, torch.float32).permute(0, 2, 3, 1)
+        if tuned:
+            (weight, bias), packed = self._tuned(), self._packed_for(image.shape, torch.get_num_threads())
+            operands = _as(image, weight.dtype), packed, bias
+            result = _onednn._convolution_pointwise.default(*operands, (0, 0), *self._geometry, "none", [], "")
+            result = _as(result, torch.float32)
+        else:
+            result = functional.conv2d(image, *self._plain(), self._geometry[0], 0, *self._geometry[1:])
+        return result.permute(0, 2, 3, 1)
 
     def _pack(self, shape: torch.Size, threads: int) -> Tensor:
         # oneDNN picks a layout for each input shape and thread count, and is ten times slower on any other.

@@ -1,6 +1,6 @@
 """For a recording that is read several times: what finished stages gave is kept, so later passes start after them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -68,7 +68,7 @@ def _appended(tape: _Tape, tile: torch.Tensor, last: bool) -> bool:
     return tape.spool.size <= MAX_KEPT_BYTES
 
 
-def _one_block(tiles: Iterator[tuple[torch.Tensor, bool]]) -> Tiles:
+def _one_block(tiles: Tiles) -> Tiles:
     for tile, last in tiles:
         yield tile, last
         if last:

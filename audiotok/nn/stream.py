@@ -85,7 +85,9 @@ class Parallel(Layer):
             outputs.append(branch(x, state, final))
             ends.append(state.lengths)
         state.lengths = None if lengths is None else np.min(np.array(ends), axis=0)
-        return self._joined(outputs, state, withheld)
+        if state.withheld > withheld:  # a branch gives nothing in this pass, so the others would wait for ever
+            outputs = [output[:, :0] for output in outputs]
+        return self._merge(outputs, state)
 
     def flow(self, tiles: Tiles, state: State, final: bool) -> Tiles:
         if not self.waits or state.summaries is not None:  # then no layer holds rows
@@ -95,12 +97,7 @@ class Parallel(Layer):
         queues += [queues[0].copy() for _ in self.branches[1:]]
         flows = [branch.flow(drained(queue), state, final) for branch, queue in zip(self.branches, queues, strict=True)]
         for parts in zip(*flows, strict=True):
-            yield self._joined([output for output, _ in parts], state, state.withheld), parts[0][1]
-
-    def _joined(self, outputs: list[Tensor], state: State, withheld: int) -> Tensor:
-        if state.withheld > withheld:  # a branch gives nothing in this pass, so the others would wait for ever
-            outputs = [output[:, :0] for output in outputs]
-        return self._merge(outputs, state)
+            yield self._merge([output for output, _ in parts], state), parts[0][1]
 
     def _merge(self, outputs: list[Tensor], state: State) -> Tensor:
         if waiting := state.slots.pop(self, None):
