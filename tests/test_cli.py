@@ -117,7 +117,9 @@ def test_a_terminal_gets_a_bar_and_no_binary(clip):
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
     subprocess.run([*COMMAND, "encode", "[red]a.wav", "a.tok"], stderr=theirs, env=environment, check=True)
-    assert b"encoding [red]a.wav" in os.read(ours, 1 << 16)
+    drawn = os.read(ours, 1 << 16)
+    assert b"encoding [red]a.wav" in drawn
+    assert b"\x1b[?25l" not in drawn  # a stopped run would leave the cursor hidden
     assert subprocess.run([*COMMAND, "decode", "a.tok", "-"], stdout=theirs, stderr=theirs).returncode == 2
     assert b"is a terminal" in os.read(ours, 1 << 16)
 

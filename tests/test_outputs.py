@@ -2,18 +2,14 @@
 
 import os
 import resource
-import signal
 import stat
-import subprocess
-import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from audiotok import AudiotokError, Tokens
 from audiotok.core.files import Output
-from tests.helpers import COMMAND, MIMI, default_interrupt, edited_checkpoint, shell, speechlike, wait_until, write_wav
+from tests.helpers import MIMI, edited_checkpoint, shell, speechlike, write_wav
 
 pytestmark = pytest.mark.usefixtures("tiny_default")
 
@@ -95,34 +91,6 @@ def test_a_full_disk_keeps_the_old_file(command):
     assert (done.returncode, done.stderr.decode()) == (1, f"error: {command[2]}: File too large\n")
     assert Path(command[2]).read_bytes() == b"old"
     assert sorted(os.listdir()) == ["in.tok", "in.wav", command[2]]
-
-
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
-def test_a_stopped_run_leaves_no_output_and_the_next_leaves_no_litter(cli, stop):
-    np.save("long.npy", np.ones((8, 100_000), np.int16))
-    arguments = [*COMMAND, "decode", "long.npy", "out/a.wav"]
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, preexec_fn=default_interrupt) as process:
-        wait_until(lambda: any(path.stat().st_size > 1000 for path in Path().glob("out/.*")))
-        process.send_signal(stop)
-        assert (process.wait(60), process.stderr.read()) == (-stop, b"")
-    assert len(os.listdir("out")) == (stop == signal.SIGKILL)
-    assert not os.path.exists("out/a.wav")
-    cli("decode", "in.tok", "out/a.wav")
-    assert os.listdir("out") == ["a.wav"]
-
-
-def test_ctrl_c_while_waiting_on_a_pipe_writes_nothing():
-    data = write_wav("long.wav", speechlike(2_000_000)).read_bytes()
-    arguments = [*COMMAND, "encode", "-", "out.tok"]
-    with subprocess.Popen(
-        arguments, stdin=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=default_interrupt
-    ) as process:
-        process.stdin.write(data[:3_000_000])  # returns only once most of it has been read
-        process.stdin.flush()
-        time.sleep(0.5)
-        process.send_signal(signal.SIGINT)
-        assert (process.wait(60), process.stderr.read()) == (-signal.SIGINT, b"")
-    assert not os.path.exists("out.tok")
 
 
 def test_two_writers_never_mix_their_bytes():

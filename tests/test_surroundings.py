@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -111,6 +112,7 @@ def test_ctrl_c_ends_it_in_silence(command):
     os.mkfifo(path)
     arguments = [*COMMAND, *command.split()]
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, preexec_fn=default_interrupt) as process, open(path, "wb"):
+        time.sleep(0.1)  # Python sees a signal that comes a microsecond before a read only when the read returns
         process.send_signal(signal.SIGINT)
         assert (process.wait(60), process.stderr.read()) == (-signal.SIGINT, b"")
     assert contents("out") == {}

@@ -10,6 +10,7 @@ from audiotok.batch.item import Item
 from audiotok.batch.models import Models
 from audiotok.batch.scheduler import Outcome, Pool, Worker
 from audiotok.core.errors import AudiotokError, needs_extra
+from audiotok.core.stopping import unwinding
 
 _FAILED_STARTS_ALLOWED = 2  # in a row, in one place
 
@@ -44,7 +45,8 @@ class RayPool(Pool):
         self._seats: list[_Seat] = []
         own = {"include_dashboard": False} if address == "local" else {}
         try:
-            self._ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
+            with unwinding():
+                self._ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
         except (ConnectionError, RuntimeError, ValueError) as error:
             raise AudiotokError(
                 f"cannot reach a Ray cluster at {address} ({str(error).partition(chr(10))[0][:120]})"
@@ -87,7 +89,8 @@ class RayPool(Pool):
             raise AudiotokError(
                 "no node of the Ray cluster can run a worker; each needs a free core or GPU, audiotok, and this folder"
             )
-        (call,), _ = self._ray.wait(list(self._calls))
+        with unwinding():  # Ray cannot shut down from within its own call
+            (call,), _ = self._ray.wait(list(self._calls))
         worker, is_first = self._calls.pop(call)
         seat = self._seats[worker]
         try:

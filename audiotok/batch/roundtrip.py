@@ -20,6 +20,7 @@ from audiotok.core.audio_writer import write_audio
 from audiotok.core.blocks import Array, regroup, remix
 from audiotok.core.files import Output, is_stream, open_input
 from audiotok.core.progress import Progress
+from audiotok.core.stopping import cleanup
 from audiotok.quality.metrics import PIECE_SECONDS, Scores, codebook_use
 from audiotok.quality.plot import Picture, check_plotting
 
@@ -112,7 +113,8 @@ def _rereadable(source: str) -> Iterator[str]:
     if not is_stream(source):
         yield source
         return
-    with tempfile.TemporaryDirectory(prefix="audiotok-") as folder:
+    folder = tempfile.mkdtemp(prefix="audiotok-")
+    with cleanup(lambda: shutil.rmtree(folder)):
         with open_input(source) as pipe, open(f"{folder}/input", "wb") as copy:
             shutil.copyfileobj(pipe, copy)
         yield copy.name

@@ -13,6 +13,7 @@ from audiotok.core.errors import AudiotokError
 from audiotok.core.files import draft_of
 from audiotok.core.lockstep import Lockstep
 from audiotok.core.progress import Progress
+from audiotok.core.stopping import cleanup
 
 _DEATHS_ALLOWED = 3  # a machine that fails can take two workers before it is noticed
 
@@ -65,13 +66,18 @@ def schedule(pool: Pool, batches: list[list[Item]]) -> Generator[tuple[Item, Res
     waiting = deque((batch, 0) for batch in batches)
     running: dict[int, tuple[list[Item], int]] = {}
     idle: list[int] = []
-    try:
+
+    def end_workers() -> None:
+        pool.close()
+        for batch, _ in running.values():
+            _discard_drafts(batch)
+
+    with cleanup(end_workers):
         while waiting or running:
             for worker, outcome in pool.wait():
-                batch, deaths = running.pop(worker, ([], 0))
                 if isinstance(outcome, AudiotokError):
-                    running[worker] = batch, deaths
                     raise outcome
+                batch, deaths = running.pop(worker, ([], 0))
                 if outcome is not None:
                     idle.append(worker)
                     yield from zip(batch, outcome, strict=True)
@@ -85,10 +91,6 @@ def schedule(pool: Pool, batches: list[list[Item]]) -> Generator[tuple[Item, Res
             while idle and waiting:
                 running[worker := idle.pop()] = waiting.popleft()
                 pool.send(worker, running[worker][0])
-    finally:
-        pool.close()
-        for batch, _ in running.values():
-            _discard_drafts(batch)
 
 
 def _discard_drafts(batch: list[Item]) -> None:

@@ -10,6 +10,11 @@ from audiotok.cli.terminal import printable
 from audiotok.core.progress import Progress
 
 
+class _Console(Console):
+    def show_cursor(self, show: bool = True) -> bool:
+        return False  # it is never hidden, since a stopped run could not bring it back
+
+
 class Bars(Progress):
     """Draws from the first task on, which leaves the terminal to a download's own bar until then."""
 
@@ -20,7 +25,7 @@ class Bars(Progress):
             progress.TaskProgressColumn(),
             progress.TextColumn("{task.fields[note]}", markup=False),
             progress.TimeRemainingColumn(),
-            console=Console(stderr=True, soft_wrap=True, highlight=False, emoji=False, markup=False),
+            console=_Console(stderr=True, soft_wrap=True, highlight=False, emoji=False, markup=False),
             transient=True,
             redirect_stdout=False,
             refresh_per_second=4,

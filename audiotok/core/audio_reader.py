@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain
@@ -30,20 +30,38 @@ _LENGTH_SLACK_SECONDS = 0.05
 
 
 class _Pipe:
-    """An input that can be read only once, so it is hashed on the way. Its `head` has been read already."""
+    """An input that can be read only once, so it is hashed on the way. Its `head` has been read already.
+
+    PyAV drops a KeyboardInterrupt that `read` raises, and takes it for the end of the audio. So `check` raises it.
+    """
 
     def __init__(self, file: BinaryIO, head: bytes) -> None:
-        self._file: Any = file
-        self._hash, self._head = hashlib.sha256(), head
+        self._hash = hashlib.sha256()
+        self._error: BaseException | None = None
+        reads = self._reads(file, head)
+        next(reads)
+        self.read = reads.send  # a method could be interrupted on entry, ahead of its `try`
 
-    def read(self, size: int) -> bytes:
-        data, self._head = self._head[:size] or self._file.read1(size), self._head[size:]
-        self._hash.update(data)
-        return data
+    def _reads(self, file: Any, head: bytes) -> Generator[bytes, int]:
+        try:
+            size = yield b""
+            while True:
+                data, head = head[:size] or file.read1(size), head[size:]
+                self._hash.update(data)
+                size = yield data
+        except (KeyboardInterrupt, SystemExit, Exception) as error:
+            self._error = error
+        while True:
+            yield b""
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error
 
     def digest(self) -> str:
         while self.read(1 << 16):  # tags may follow the audio
             pass
+        self.check()
         return self._hash.hexdigest()
 
 
@@ -63,7 +81,7 @@ def read_audio(path: PathLike, *, name: str | None = None, warn: bool = True) ->
             pipe = _Pipe(given, head)
         else:
             file = stack.enter_context(_copied(given, head))
-        with _explained(name):
+        with _explained(name, pipe):
             container = av.open(pipe or file, "r", metadata_errors="replace", container_options=_OPTIONS)
         with container:
             if not container.streams.audio:
@@ -93,7 +111,7 @@ class _Track:
         # Its threads would last until the garbage collector came, which in a forked child waits on them for ever.
         to_float = av.AudioResampler(format="flt", frame_size=_BLOCK_SAMPLES, threads=1)
         samples = 0
-        with _explained(self._name):
+        with _explained(self._name, self._pipe):
             for frame in chain(self._frames(), [None]):
                 for ready in to_float.resample(frame):
                     samples += ready.samples
@@ -139,10 +157,13 @@ def _copied(pipe: BinaryIO, head: bytes) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _explained(name: str, pipe: _Pipe | None) -> Iterator[None]:
     with blame(name):
         try:
             yield
         except (av.FFmpegError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise AudiotokError(f"cannot be read as audio ({cause}); check that it is a whole audio file") from error
+        finally:
+            if pipe:
+                pipe.check()

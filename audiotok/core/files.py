@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from audiotok.core.errors import AudiotokError, UsageError, blame
+from audiotok.core.stopping import cleanup
 
 PIPE = "-"
 PathLike = str | os.PathLike[str]
@@ -98,8 +99,13 @@ class Output:
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = draft_of(target)
         draft.unlink(missing_ok=True)
-        identity = None
-        try:
+        identity: os.stat_result | None = None
+
+        def discard() -> None:
+            if not identity or _is_file(draft, identity):
+                draft.unlink(missing_ok=True)
+
+        with cleanup(discard):
             with open(draft, "xb") as file:
                 identity = os.fstat(file.fileno())
                 yield file
@@ -108,9 +114,6 @@ class Output:
                 if not _is_file(draft, identity):
                     raise AudiotokError("another process is writing the same output; let one of them finish")
             self._publish(draft, target)
-        finally:
-            if identity and _is_file(draft, identity):
-                draft.unlink()
 
     def _publish(self, draft: Path, target: Path) -> None:
         if self.is_protected:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from audiotok.core.catalog import CATALOG, NamedModel, named_model
 from audiotok.core.errors import AudiotokError, log
+from audiotok.core.stopping import unwinding
 
 _BUNDLED = Path(__file__).parents[1] / "data"
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?", re.ASCII)
@@ -117,7 +118,8 @@ def _download(repository: str, revision: str | None) -> Path:
         log.info("downloading %s from huggingface.co", repository)
         # The weights come last, since they mark the snapshot as complete.
         for name in filter(None, [_pick_config(files, weights), weights]):
-            path = hf_hub_download(repository, name, revision=revision)
+            with unwinding():  # or the partial file would stay in the cache
+                path = hf_hub_download(repository, name, revision=revision)
     except AudiotokError:
         raise
     except Exception as error:  # the hub client lets its HTTP library's errors through

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -27,6 +28,8 @@ def test_ray_gives_the_same_bytes_and_a_killed_node_loses_nothing(cli):
         subprocess.run(scenario, env=os.environ | quiet, check=True, timeout=600)
     facts = json.loads(Path("facts.json").read_text())
     assert (facts["local"], facts["cluster"], facts["actors"]) == (0, 0, [1, 1])
+    assert facts["interrupted"] == [-signal.SIGINT, [], []]
+    assert facts["terminated"][:2] == [-signal.SIGTERM, []]  # a remote worker may outlive the run by a moment
     assert facts["at_kill"] < 400
     assert all(address.endswith("0100007F") for address in facts["listeners"])
     assert contents("local") == contents("cluster") == contents("expected")
