@@ -109,10 +109,10 @@ class _Track:
 
     def blocks(self) -> Iterator[Array]:
         # Its threads would last until the garbage collector came, which in a forked child waits on them for ever.
-        to_float = av.AudioResampler(format="flt", frame_size=_BLOCK_SAMPLES, threads=1)
+        to_float = av.AudioResampler(format="flt", threads=1)
         samples = 0
         with _explained(self._name, self._pipe):
-            for frame in chain(self._frames(), [None]):
+            for frame in _gathered(self._frames()):
                 for ready in to_float.resample(frame):
                     samples += ready.samples
                     yield check_finite(ready.to_ndarray().reshape(ready.samples, -1)).T
@@ -144,6 +144,17 @@ class _Track:
                 self.rate = frame.sample_rate
                 frame.pts = None  # joined files restart their clocks
                 yield frame
+
+
+def _gathered(frames: Iterator[AudioFrame]) -> Iterator[AudioFrame]:
+    """Each call of PyAV's resampler raises and catches an exception, which is slow and can swallow a Ctrl-C."""
+    fifo = av.AudioFifo()
+    for frame in frames:
+        fifo.write(frame)
+        while block := fifo.read(_BLOCK_SAMPLES):
+            yield block
+    if rest := fifo.read():
+        yield rest
 
 
 @contextmanager
