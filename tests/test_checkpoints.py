@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import safetensors.torch
 
 from audiotok import Tokenizer, Tokens
 from audiotok.core.catalog import CATALOG
@@ -110,6 +111,48 @@ def test_a_hub_id_is_downloaded_once_and_pinned_in_the_tokens(cli, clip, monkeyp
     cli("decode", "a.tok", "a.wav")
     assert requests == ["listing", "config.json", "model.safetensors"]
     assert Tokens.load("a.tok").header.model == f"some/codec@{commit}"
+
+
+def split_checkpoint(folder):
+    tensors = list(safetensors.torch.load_file(MIMI / "model.safetensors").items())
+    os.mkdir(folder)
+    shutil.copy(MIMI / "config.json", folder)
+    parts = [Path(folder, f"model-0000{index + 1}-of-00003.safetensors") for index in range(3)]
+    for index, part in enumerate(parts):
+        safetensors.torch.save_file(dict(tensors[index::3]), part)
+    return parts
+
+
+def test_weights_in_parts_load_as_one_checkpoint(fails, mimi, clip):
+    parts, expected = split_checkpoint("split"), mimi.encode(clip)
+    for model in ("split", parts[1]):
+        tokens = Tokenizer.load(model, "cpu").encode(clip)
+        assert tokens.header.vocabulary == expected.header.vocabulary
+        assert tokens.codes.tolist() == expected.codes.tolist()
+    fails("encode", clip, parts[2], "-f", "--model", "split").refused("never replaced")
+    shutil.copy(parts[0], parts[2])
+    fails("encode", clip, "a.tok", "--model", "split").refused(parts[2].name, "different checkpoints")
+    parts[2].unlink()
+    fails("encode", clip, "a.tok", "--model", "split").refused(parts[2].name, "is missing")
+
+
+def test_a_download_in_parts_that_broke_off_is_taken_up_again(cli, fails, clip, monkeypatch):
+    parts, root = split_checkpoint("split"), Path(os.environ["HF_HUB_CACHE"], "models--some--codec")
+    snapshot, broken = root / "snapshots" / ("c" * 40), [parts[1].name]
+    snapshot.mkdir(parents=True)
+
+    def download(repository, name, revision):
+        if name in broken:
+            raise ConnectionError(broken.pop())
+        return shutil.copy(Path("split", name), snapshot)
+
+    listing = SimpleNamespace(siblings=[SimpleNamespace(rfilename=name) for name in os.listdir("split")])
+    monkeypatch.setattr("huggingface_hub.model_info", lambda *_, **__: listing)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    command = "encode", clip, "a.tok", "--model", f"some/codec@{snapshot.name}", "--quiet"
+    fails(*command).refused("could not be downloaded")
+    cli(*command)
+    assert sorted(os.listdir(snapshot)) == sorted(os.listdir("split"))
 
 
 def test_a_token_file_does_not_name_the_users_home_folder(cli, clip, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from torch import Tensor
 from audiotok.core import limits
 from audiotok.core.archives import open_tar
 from audiotok.core.errors import AudiotokError
-from audiotok.core.locate import Location
+from audiotok.core.locate import Location, weight_parts
 from audiotok.families.family import Settings
 
 _NEMO_CONFIG, _NEMO_WEIGHTS = "model_config.yaml", "model_weights.ckpt"
@@ -34,25 +34,30 @@ class Checkpoint:
 
 
 class _MappedTensors(Mapping[str, Tensor]):
-    """A safetensors file. Its tensors are views of the mapped file, so those never used cost nothing."""
+    """Safetensors files. Their tensors are views of the mapped files, so those never used cost nothing."""
 
-    def __init__(self, path: Path) -> None:
-        try:
-            self._file = safetensors.safe_open(path, framework="pt")
-        except safetensors.SafetensorError as error:
-            raise AudiotokError(f"{path.name} is not a whole safetensors file ({error}); download it again") from error
-        self._keys = dict.fromkeys(self._file.keys())
+    def __init__(self, paths: list[Path]) -> None:
+        self._files: dict[str, Any] = {}
+        for path in paths:
+            try:
+                file = safetensors.safe_open(path, framework="pt")
+            except FileNotFoundError as error:
+                raise AudiotokError(f"{path.name} is missing; download it again") from error
+            except safetensors.SafetensorError as error:
+                cause = f"{path.name} is not a whole safetensors file ({error})"
+                raise AudiotokError(f"{cause}; download it again") from error
+            if repeated := self._files.keys() & file.keys():
+                raise AudiotokError(f"{path.name} repeats {min(repeated)}; the parts are of different checkpoints")
+            self._files |= dict.fromkeys(file.keys(), file)
 
     def __getitem__(self, key: str) -> Tensor:
-        if key not in self._keys:
-            raise KeyError(key)
-        return self._file.get_tensor(key)
+        return self._files[key].get_tensor(key)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._keys)
+        return iter(self._files)
 
     def __len__(self) -> int:
-        return len(self._keys)
+        return len(self._files)
 
 
 def read_checkpoint(location: Location) -> Checkpoint:
@@ -62,7 +67,7 @@ def read_checkpoint(location: Location) -> Checkpoint:
     data = _config_bytes(location.config) if location.config else b""
     settings = _parse_settings(data, location.config.name) if location.config else {}
     if path.suffix.lower() == ".safetensors":
-        return Checkpoint(settings, data, _MappedTensors(path))
+        return Checkpoint(settings, data, _MappedTensors(weight_parts(path)))
     tensors, extras = _read_pickle(path, path.name)
     return Checkpoint(extras | settings, data, tensors)
 

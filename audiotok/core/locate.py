@@ -17,8 +17,9 @@ _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?", re.ASCII)
 # In order of preference.
 _WEIGHT_FILES = (
     *("*.nemo", "model.safetensors", "model.pth", "xy_tokenizer.ckpt", "MOSS_TTSD_tokenizer"),
-    *("*.safetensors", "*.ckpt", "*.pth", "*.th", "pytorch_model.bin"),
+    *("*-00001-of-?????.safetensors", "*.safetensors", "*.ckpt", "*.pth", "*.th", "pytorch_model.bin"),
 )
+_PART = re.compile(r"(.*)-\d{5}-of-(?!00000)(\d{5})\.safetensors", re.ASCII)
 _YAML_FILES = ("config.yaml", "xy_tokenizer*.yaml", "MOSS_TTSD_tokenizer.yaml")
 
 
@@ -30,11 +31,19 @@ class Location:
     entry: NamedModel | None = None
 
 
+def weight_parts(weights: Path) -> list[Path]:
+    """The file itself, or all the numbered files into which transformers splits a large checkpoint."""
+    if not (part := _PART.fullmatch(weights.name)):
+        return [weights]
+    stem, count = part.groups()
+    return [weights.with_name(f"{stem}-{number:05d}-of-{count}.safetensors") for number in range(1, int(count) + 1)]
+
+
 def local_files(model: str) -> list[Path]:
     """Those that the model has on this machine now. Nothing is downloaded."""
     with suppress(AudiotokError, OSError):
         location = locate(model, download=False)
-        return [location.weights, *filter(None, [location.config])]
+        return [*weight_parts(location.weights), *filter(None, [location.config])]
     return []
 
 
@@ -95,7 +104,8 @@ def cached_folder(repository: str, revision: str | None) -> Path | None:
     root = Path(HF_HUB_CACHE) / f"models--{repository.replace('/', '--')}"
     reference = root / "refs" / (revision or "main")
     folder = root / "snapshots" / (reference.read_text().strip() if reference.is_file() else revision or "main")
-    return folder if folder.is_dir() and _pick(os.listdir(folder), _WEIGHT_FILES) else None
+    weights = _pick(os.listdir(folder), _WEIGHT_FILES) if folder.is_dir() else None
+    return folder if weights and all(part.exists() for part in weight_parts(folder / weights)) else None
 
 
 def _hub_folder(repository: str, revision: str | None, download: bool) -> Path:
@@ -117,7 +127,7 @@ def _download(repository: str, revision: str | None) -> Path:
             raise AudiotokError("the repository holds no checkpoint that audiotok reads")
         log.info("downloading %s from huggingface.co", repository)
         # The weights come last, since they mark the snapshot as complete.
-        for name in filter(None, [_pick_config(files, weights), weights]):
+        for name in filter(None, [_pick_config(files, weights), *map(str, weight_parts(Path(weights)))]):
             with unwinding():  # or the partial file would stay in the cache
                 path = hf_hub_download(repository, name, revision=revision)
     except AudiotokError:
