@@ -3,6 +3,7 @@
 import io
 import os
 import pty
+import select
 import subprocess
 import sys
 from pathlib import Path
@@ -122,6 +123,8 @@ def test_a_terminal_gets_a_bar_and_no_binary(clip):
     assert b"\x1b[?25l" not in drawn  # a stopped run would leave the cursor hidden
     assert subprocess.run([*COMMAND, "decode", "a.tok", "-"], stdout=theirs, stderr=theirs).returncode == 2
     assert b"is a terminal" in os.read(ours, 1 << 16)
+    subprocess.run([*COMMAND, "info", ".", "--quiet"], stderr=theirs, env=environment, check=True)
+    assert select.select([ours], [], [], 0)[0] == []
 
 
 def test_info_and_models(cli, fails, clip):

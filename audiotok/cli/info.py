@@ -5,7 +5,16 @@ from typing import Annotated, Any
 import typer
 
 from audiotok.cli import options
-from audiotok.cli.terminal import bitrate, counted, duration, print_json, print_result, print_table, reporting
+from audiotok.cli.terminal import (
+    bitrate,
+    counted,
+    duration,
+    print_json,
+    print_result,
+    print_table,
+    reporting,
+    set_quiet,
+)
 from audiotok.core.errors import AudiotokError, log
 
 
@@ -13,9 +22,11 @@ def info(
     files: Annotated[
         list[str], typer.Argument(metavar="FILE...", help="Token files, shards, folders, or - for a pipe.")
     ],
+    quiet: options.Quiet = False,
     as_json: options.Json = False,
 ) -> None:
     """Check token files, and show what they hold. For a folder: hours, tokens, and each codebook's use."""
+    set_quiet(quiet)
     reports: list[dict[str, Any]] = []
     for file in files:
         try:
