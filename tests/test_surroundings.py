@@ -52,6 +52,10 @@ def inputs(isolated):
     os.mkdir("out")
 
 
+def files_up_to(size):
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
 def errors(command, *, before=(), **options):
     """The messages of a command that must fail cleanly."""
     done = subprocess.run([*before, *COMMAND, *command.split()], stderr=subprocess.PIPE, timeout=300, **options)
@@ -63,9 +67,21 @@ def errors(command, *, before=(), **options):
 @pytest.mark.parametrize("command", WRITING)
 def test_a_full_disk(command):
     size = 8000 if command.startswith("train") else 100  # torch's optimisers write a small file of their own
-    messages = errors(command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)))
+    messages = errors(command, preexec_fn=files_up_to(size))
     assert messages and all("out" in each and "File too large" in each for each in messages)
     assert contents("out") == {}
+
+
+@pytest.mark.parametrize("command", ["encode - out/a.tok", "roundtrip -"])
+@pytest.mark.parametrize("size", [1000, 100_000])
+def test_a_full_temporary_folder(command, size):
+    (message,) = errors(command, input=b"OggS" * size, preexec_fn=files_up_to(100))
+    assert "the temporary folder" in message
+
+
+def test_an_endless_device_does_not_fill_the_temporary_folder():
+    (message,) = errors("roundtrip /dev/zero", preexec_fn=files_up_to(1 << 20))
+    assert "/dev/zero: is a device" in message
 
 
 @pytest.mark.skipif(AS_A_USER and not shutil.which("setpriv"), reason="root can write anywhere")

@@ -18,7 +18,7 @@ from audiotok.batch.sources import item_audio
 from audiotok.core.audio import Audio
 from audiotok.core.audio_writer import write_audio
 from audiotok.core.blocks import Array, regroup, remix
-from audiotok.core.files import Output, is_stream, open_input
+from audiotok.core.files import Output, copy_pipe, is_stream, open_input
 from audiotok.core.progress import Progress
 from audiotok.core.stopping import cleanup
 from audiotok.quality.metrics import PIECE_SECONDS, Scores, codebook_use
@@ -116,7 +116,7 @@ def _rereadable(source: str) -> Iterator[str]:
     folder = tempfile.mkdtemp(prefix="audiotok-")
     with cleanup(lambda: shutil.rmtree(folder)):
         with open_input(source) as pipe, open(f"{folder}/input", "wb") as copy:
-            shutil.copyfileobj(pipe, copy)
+            copy_pipe(pipe, copy)
         yield copy.name
 
 

@@ -2,8 +2,6 @@
 
 import hashlib
 import os
-import shutil
-import stat
 import tempfile
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,7 +16,7 @@ from av.container import InputContainer
 from audiotok.core.audio import Audio, check_finite
 from audiotok.core.blocks import Array
 from audiotok.core.errors import AudiotokError, blame, log
-from audiotok.core.files import PathLike, file_digest, input_name, is_regular, open_input
+from audiotok.core.files import PathLike, copy_pipe, file_digest, input_name, is_device, is_regular, open_input
 from audiotok.core.limits import check_channels
 
 # No protocols: a playlist must not open other files or hosts. One probe packet saves 30 ms on a WAV.
@@ -77,10 +75,11 @@ def read_audio(path: PathLike, *, name: str | None = None, warn: bool = True) ->
             raise AudiotokError("big-endian WAV (RIFX) is not supported; convert it first: sox IN -L OUT.wav")
         if is_regular(given):
             given.seek(-len(head), os.SEEK_CUR)
-        elif head in _STREAMED or stat.S_ISCHR(os.fstat(given.fileno()).st_mode):  # a device may never end
+        elif head in _STREAMED or is_device(given):
             pipe = _Pipe(given, head)
         else:
-            file = stack.enter_context(_copied(given, head))
+            file = stack.enter_context(tempfile.TemporaryFile())
+            copy_pipe(given, file, head)
         with _explained(name, pipe):
             container = av.open(pipe or file, "r", metadata_errors="replace", container_options=_OPTIONS)
         with container:
@@ -155,16 +154,6 @@ def _gathered(frames: Iterator[AudioFrame]) -> Iterator[AudioFrame]:
             yield block
     if rest := fifo.read():
         yield rest
-
-
-@contextmanager
-def _copied(pipe: BinaryIO, head: bytes) -> Iterator[BinaryIO]:
-    with tempfile.TemporaryFile() as copy:
-        with blame(f"the temporary folder {tempfile.gettempdir()}"):
-            copy.write(head)
-            shutil.copyfileobj(pipe, copy)
-            copy.seek(0)
-        yield copy
 
 
 @contextmanager

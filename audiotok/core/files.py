@@ -3,8 +3,10 @@
 import filecmp
 import hashlib
 import os
+import shutil
 import stat
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,6 +36,10 @@ def is_regular(file: BinaryIO) -> bool:
     return stat.S_ISREG(os.fstat(file.fileno()).st_mode)
 
 
+def is_device(file: BinaryIO) -> bool:
+    return stat.S_ISCHR(os.fstat(file.fileno()).st_mode)
+
+
 @contextmanager
 def open_input(path: PathLike, name: str | None = None) -> Iterator[BinaryIO]:
     with blame(name or input_name(path)):
@@ -41,6 +47,17 @@ def open_input(path: PathLike, name: str | None = None) -> Iterator[BinaryIO]:
             raise UsageError("is a terminal; pipe a file in, or give its path")
         with open(sys.stdin.fileno() if path == PIPE else path, "rb", closefd=path != PIPE) as file:
             yield file
+
+
+def copy_pipe(pipe: BinaryIO, temporary: BinaryIO, head: bytes = b"") -> None:
+    """For an input that is read twice, or with seeks. Its `head` has been read already."""
+    if is_device(pipe):
+        raise AudiotokError("is a device, which may never end; give a file or a pipe")
+    # Through a buffer of its own, or closing `temporary` would meet a full disk again, and blame the input.
+    with blame(f"the temporary folder {tempfile.gettempdir()}"), open(temporary.fileno(), "wb", closefd=False) as copy:
+        copy.write(head)
+        shutil.copyfileobj(pipe, copy)
+    temporary.seek(0)
 
 
 def file_digest(file: BinaryIO) -> str:
