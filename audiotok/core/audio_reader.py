@@ -81,7 +81,7 @@ def read_audio(path: PathLike, *, name: str | None = None, warn: bool = True) ->
             file = stack.enter_context(tempfile.TemporaryFile())
             copy_pipe(given, file, head)
         with _explained(name, pipe):
-            container = av.open(pipe or file, "r", metadata_errors="replace", container_options=_OPTIONS)
+            container = av.open(pipe or file, "r", container_options=_OPTIONS)
         with container:
             if not container.streams.audio:
                 raise AudiotokError("has no audio track")
@@ -108,10 +108,10 @@ class _Track:
 
     def blocks(self) -> Iterator[Array]:
         # Its threads would last until the garbage collector came, which in a forked child waits on them for ever.
-        to_float = av.AudioResampler(format="flt", threads=1)
+        to_float = av.AudioResampler(format="flt", frame_size=_BLOCK_SAMPLES, threads=1)
         samples = 0
         with _explained(self._name, self._pipe):
-            for frame in _gathered(self._frames()):
+            for frame in chain(self._frames(), [None]):
                 for ready in to_float.resample(frame):
                     samples += ready.samples
                     yield check_finite(ready.to_ndarray().reshape(ready.samples, -1)).T
@@ -143,17 +143,6 @@ class _Track:
                 self.rate = frame.sample_rate
                 frame.pts = None  # joined files restart their clocks
                 yield frame
-
-
-def _gathered(frames: Iterator[AudioFrame]) -> Iterator[AudioFrame]:
-    """Each call of PyAV's resampler raises and catches an exception, which is slow and can swallow a Ctrl-C."""
-    fifo = av.AudioFifo()
-    for frame in frames:
-        fifo.write(frame)
-        while block := fifo.read(_BLOCK_SAMPLES):
-            yield block
-    if rest := fifo.read():
-        yield rest
 
 
 @contextmanager
