@@ -27,7 +27,7 @@ class Team:
         """Calls through the result average the gradients over all processes."""
         if not self.is_shared:
             return module
-        return nn.parallel.DistributedDataParallel(module, broadcast_buffers=False, find_unused_parameters=True)
+        return nn.parallel.DistributedDataParallel(module, find_unused_parameters=True)
 
     def add_up(self, tensor: Tensor) -> Tensor:
         if self.is_shared:
