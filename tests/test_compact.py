@@ -55,6 +55,13 @@ def test_speech_comes_back_as_itself_at_any_level(compact, decibels):
     assert abs(scores["level"]) < 1
 
 
+@pytest.mark.parametrize("offset", [-0.02, 0.3])
+def test_a_dc_offset_is_dropped_and_leaves_no_rumble(compact, offset):
+    source = read_wav(SYNTHETIC)[0] / 8
+    clean, shifted = (compact.decode(compact.encode(source + shift, 24000))[:, 12000:-2400] for shift in (0, offset))
+    assert np.square(shifted - clean).mean() < 1e-3 * np.square(clean).mean()
+
+
 def test_silence_comes_back_silent(compact):
     assert np.abs(compact.decode(compact.encode(np.zeros(48000), 24000))).max() < 1e-4
 

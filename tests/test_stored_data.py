@@ -61,7 +61,7 @@ def test_the_built_in_model_is_frozen():
     weights = Path(audiotok.__file__).parent / "data" / "compact" / "model.safetensors"
     assert (
         hashlib.sha256(weights.read_bytes()).hexdigest()
-        == "f9ca145219faab159a3bc6056a8bcd4c5c6e91a5130d16184c8cd202ce7e44f3"
+        == "0ee36019866f3b6080188e4121659fd6a699b84ba7e4f196b0fa92fb63a98e81"
     )
     codes = Tokenizer.load("compact", "cpu").encode(SYNTHETIC).codes
     assert (codes == np.load(STORED / "synthetic-speech.npy")).mean() >= 0.999  # another CPU may flip a near tie

@@ -49,7 +49,7 @@ CATALOG = {
             default_codebooks=16,
             licence="MIT",
             checked="its own weights",
-            fingerprints=("34c12f14412fd69fcce9f48dea53f471", "73e2e9c5ea9b349a89bf545f8f4a1e85"),
+            fingerprints=("d5b78e7daff4999d9e905e3e926eb8bf", "73e2e9c5ea9b349a89bf545f8f4a1e85"),
         ),
         NamedModel(
             "mimi",

@@ -19,7 +19,7 @@ from audiotok.nn.framing import whole_frames
 from audiotok.nn.layers import Conv, FixedLinear, Linear, layer_norm
 from audiotok.nn.padding import Padding, symmetric
 from audiotok.nn.quantizers import Fsq, Projected, Quantizer, Rvq, stored_codebook
-from audiotok.nn.spectral import Istft, Stft, power
+from audiotok.nn.spectral import Istft, Stft, power, without_offset
 from audiotok.nn.stream import Chain, Layer, Map, Parallel, Residual
 from audiotok.nn.weights import Shape, Weights, fan_in_uniform
 
@@ -27,6 +27,7 @@ _NORM_EPS = 1e-5
 _POWER_FLOOR = 1e-10  # well under the noise of 16-bit audio
 _GAIN_RANGE = 3.0  # stretches the predicted log gain, which has far to go between silence and full scale
 _MAX_LOG_GAIN = 8.0
+_OFFSET_DOUBLINGS = 5  # a DC offset would drown the features; this averages it over 32 frames
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,12 @@ class Config:
 def build(settings: Settings, weights: Weights) -> Codec:
     config = parse(Config, settings)
     hop, width, bins = config.hop, config.width, config.hop + 1
-    window = weights.constant(torch.hann_window(2 * hop, dtype=torch.float64).sqrt())
+    exact_window = torch.hann_window(2 * hop, dtype=torch.float64).sqrt()
+    window = weights.constant(exact_window)
     encoder = Chain(
         whole_frames(hop),
         Stft(window, hop, symmetric(hop // 2)),
+        without_offset(weights, exact_window, _OFFSET_DOUBLINGS),
         Map(_features),
         Linear(weights / "encoder.input", 3 * bins, width),
         _blocks(config, weights / "encoder", config.encoder_blocks),

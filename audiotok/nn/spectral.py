@@ -11,7 +11,7 @@ from audiotok.nn import kernels
 from audiotok.nn.framing import Framer, Trim, framer
 from audiotok.nn.layers import FixedLinear
 from audiotok.nn.padding import Padding, symmetric
-from audiotok.nn.stream import Chain, Layer, Map, State, spread
+from audiotok.nn.stream import Chain, Layer, Map, Parallel, State, spread
 from audiotok.nn.weights import Weights
 
 
@@ -28,6 +28,22 @@ class Stft(Layer):
         span, size = self._framer(x, state, final)[..., 0], len(self._window)
         frames = span.unfold(1, size, self._hop) if span.shape[1] else span.new_empty(len(x), 0, size)
         return kernels.rfft(frames * self._window, state.tuned)
+
+
+def without_offset(weights: Weights, window: Tensor, doublings: int) -> Layer:
+    """Takes out of an `Stft`'s spectra the waveform's mean over the last `2 ** doublings` frames, or all so far."""
+    spectrum_of_offset = weights.constant(torch.fft.rfft(window / window.sum()).cfloat())
+
+    def counted(spectra: Tensor) -> Tensor:
+        return functional.pad(spectra.real[..., :1], (0, 1), value=1)
+
+    def means(span: Tensor) -> Tensor:
+        for reach in (2**step for step in range(doublings)):  # a reduction's order would depend on the threads
+            span = span[:, reach:] + span[:, :-reach]
+        return span[..., :1] / span[..., 1:]
+
+    offsets = Chain(Map(counted), Framer(2**doublings, 1, Padding(2**doublings - 1)), Map(means))
+    return Parallel(Chain(), offsets, merge=lambda spectra, offset: spectra - offset * spectrum_of_offset)
 
 
 class Phase(Layer):
