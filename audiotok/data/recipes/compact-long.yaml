@@ -1,4 +1,4 @@
-# The built-in model's third stage, with --init: the second one's loss for much longer, on other batches.
+# The built-in model's long stage, with --init: the loss of compact-refine for much longer, on other batches.
 data:
   shares: {speech/Voice-Age: 0.3, music: 0.14, sound: 0.03}
 loss: {magnitude: 25, mel: 0.8, complex: 4, envelope: 4, level: 15}
