@@ -46,7 +46,8 @@ def main() -> None:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["CPU"]
     print(f"{processor[0]} ({torch.backends.cpu.get_cpu_capability()}), {threads} threads, torch {torch.__version__}")
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["XDG_CACHE_HOME"], os.environ["HF_HOME"] = scratch, HF_HOME  # keeps the journals out of the user's
+        # Journals stay out of the user's cache, and out of the working folder, where theirs would shadow the package.
+        os.environ.update(XDG_CACHE_HOME=str(Path(scratch, "journals")), HF_HOME=HF_HOME)
         parts, setting = options.pop("parts"), Setting(folder=Path(scratch), **options)
         for part in (PARTS[name] for name in parts):
             print(f"\n{part.__doc__}\n\n| {' | '.join(part.COLUMNS)} |\n|{'---|' * len(part.COLUMNS)}")
