@@ -89,7 +89,7 @@ def decode_live(
         raise UsageError("arranged live ids are decoded with all their codebooks; drop `codebooks`")
     file_format = RAW_FORMAT if raw else choose_format(output.path, file_format, AUDIO_FORMATS)
     decoder = tokenizer.decoder(raw or sample_rate, arrangement, axes="kt", repair=repair)
-    lookup = Lookup(key, arrangement.template if arrangement else None)
+    lookup = Lookup.under(arrangement, key)
 
     def pushed(line: Any) -> Any:
         ids = lookup.ids_in(line) if isinstance(line, dict) else line

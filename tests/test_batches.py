@@ -8,7 +8,7 @@ import pytest
 
 from audiotok import Tokenizer, Tokens
 from audiotok.corpus.jobs.job import Job
-from audiotok.corpus.sinks.files import FileStore
+from audiotok.corpus.sinks.file_store import FileStore
 from tests.helpers import MIMI, read_wav, speechlike, write_corpus, write_wav
 
 

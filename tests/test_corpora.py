@@ -15,7 +15,7 @@ import torch
 from audiotok import Tokens
 from audiotok.corpus import EncodeOptions
 from audiotok.corpus.jobs.encode import EncodeJob
-from audiotok.corpus.sinks.files import FileStore
+from audiotok.corpus.sinks.file_store import FileStore
 from audiotok.corpus.workers import cluster, model_cache
 from audiotok.errors import ModelError
 from audiotok.runtime.devices import choose_device

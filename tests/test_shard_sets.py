@@ -64,7 +64,7 @@ def test_a_killed_run_resumes_on_another_machine(cli, fails, monkeypatch):
     assert shard_rows("out") == shard_rows("unbroken")
     assert contents("out").keys() == contents("unbroken").keys()
     assert finished == {path: path.stat().st_mtime_ns for path in finished}
-    monkeypatch.setattr("audiotok.corpus.sources.find.read_audio_tar", lambda *_: pytest.fail("read it again"))
+    monkeypatch.setattr("audiotok.corpus.sources.lister.read_audio_tar", lambda *_: pytest.fail("read it again"))
     assert cli("encode", "in", "unbroken", *options, "--json").json["skipped"] == 60
 
 

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from audiotok import limits
 from audiotok.audio.blocks import Block, as_float32, namespace, split, to_numpy
-from audiotok.audio.reader import read_audio
 from audiotok.audio.stream import Audio, check_samples
 from audiotok.errors import AudiotokError, UsageError
 from audiotok.system.files import PathLike
@@ -77,6 +76,8 @@ def _opened(given: Any, sample_rate: int | None) -> Iterator[Audio]:
     elif isinstance(given, io.TextIOBase):
         raise UsageError("the file is open as text; open it with 'rb'")
     elif isinstance(given, str | os.PathLike | bytes) or hasattr(given, "read"):
+        from audiotok.audio.reader import read_audio
+
         with read_audio(io.BytesIO(given) if isinstance(given, bytes) else given) as audio:
             yield audio
     else:

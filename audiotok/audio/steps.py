@@ -1,9 +1,9 @@
 """Steps: small objects that are pushed blocks and give blocks, and from which every stream is built."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
-import soxr
 
 from audiotok.audio.blocks import Block, join, like, resampled_length, split, to_numpy, zeros
 
@@ -156,7 +156,7 @@ class Resample(Step):
     def __init__(self, rate: int, new_rate: int) -> None:
         self._rate = rate
         self._new_rate = new_rate
-        self._stream: soxr.ResampleStream | None = None
+        self._stream: Any = None
         self._empty: Block = None
         self._read = 0
         self._written = 0
@@ -166,6 +166,8 @@ class Resample(Step):
             yield block
             return
         if not self._stream:
+            import soxr
+
             self._stream = soxr.ResampleStream(self._rate, self._new_rate, len(block), dtype="float32")
             self._empty = zeros(block, 0)
         for part in split(to_numpy(block), self._rate):  # a second at a time bounds the output of a steep upsampling

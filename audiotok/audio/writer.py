@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import BinaryIO
 
-import av
 import numpy as np
 import soundfile
 
@@ -131,6 +130,8 @@ def _write_file(sink: _Sink, audio: Audio, samples: Iterator[Array], file_format
 
 
 def _write_stream(sink: _Sink, audio: Audio, samples: Iterator[Array], file_format: str, depth: _Depth) -> None:
+    import av
+
     layout = {1: "mono", 2: "stereo"}.get(audio.channels, f"{audio.channels} channels")
     with av.open(sink, "w", format=file_format, container_options={"flush_packets": "1"}) as container:
         codec = "flac" if file_format == "flac" else depth.wav_codec

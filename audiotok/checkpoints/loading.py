@@ -20,8 +20,9 @@ from audiotok.checkpoints.local_names import local_name, remember
 from audiotok.checkpoints.locate import Location, locate
 from audiotok.checkpoints.watching import WatchedFile
 from audiotok.errors import AudiotokError, blame
-from audiotok.families import FAMILIES
+from audiotok.families import family_named
 from audiotok.families.family import Family, Settings
+from audiotok.families.marks import MARKS
 from audiotok.limits import MAX_CODEBOOKS
 from audiotok.nn.codec import Codec
 from audiotok.nn.weights import Weights
@@ -75,10 +76,10 @@ def find_family(settings: Settings, keys: Collection[str] = ()) -> Family:
     The keys alone decide first, since the config beside a bare weights file may belong to something else.
     """
     for evidence in ({}, settings):
-        for family in FAMILIES:
-            if family.recognises(evidence, keys):
-                return family
-    names = ", ".join(family.name for family in FAMILIES)
+        for name, recognises in MARKS.items():
+            if recognises(evidence, keys):
+                return family_named(name)
+    names = ", ".join(MARKS)
     raise AudiotokError(f"is not of a family that audiotok knows ({names}), or its config file is missing")
 
 

@@ -41,32 +41,15 @@ def decode(
     generate | audiotok decode - - --live --preset csm | play -t wav -
     """
     from audiotok import corpus
-    from audiotok.cli.running import Command, live_output
+    from audiotok.cli.running import Command
 
     reading = arranging.arguments(codebooks)
     model = arranging.model(model)
     if live:
-        from audiotok.live import decode_live
-        from audiotok.tokenizer import Tokenizer
-
         common.refuse_for_live(start=start, duration=duration)
-        if not model:
-            raise UsageError("live ids do not say which model made them; pass `model` or `preset`")
-        output = live_output(source, target, common)
-        tokenizer = Tokenizer.load(model, device, precision=precision)
-        decode_live(
-            tokenizer,
-            source,
-            output,
-            raw=raw,
-            file_format=file_format,
-            bits=bits,
-            sample_rate=_rate(sample_rate),
-            codebooks=tokenizer.spec.codebooks(codebooks, kbps),
-            arrangement=reading["arrangement"],
-            key=key,
-            repair=repair,
-        )
+        ids = {"arrangement": reading["arrangement"], "key": key, "repair": repair}
+        audio = {"raw": raw, "file_format": file_format, "bits": bits, "sample_rate": _rate(sample_rate)}
+        _decode_live(source, target, common, model, device, precision, codebooks, kbps, **ids, **audio)
         return
     if raw:
         raise UsageError("`raw` needs `live`")
@@ -91,6 +74,28 @@ def decode(
             **arguments,
         )
     command.conclude(summary)
+
+
+def _decode_live(
+    source: str,
+    target: str,
+    common: options.Common,
+    model: str | None,
+    device: str,
+    precision: options.Precision,
+    codebooks: int | None,
+    kbps: float | None,
+    **forms: Any,
+) -> None:
+    from audiotok.cli.running import live_output
+    from audiotok.live import decode_live
+    from audiotok.tokenizer import Tokenizer
+
+    if not model:
+        raise UsageError("live ids do not say which model made them; pass `model` or `preset`")
+    output = live_output(source, target, common)
+    tokenizer = Tokenizer.load(model, device, precision=precision)
+    decode_live(tokenizer, source, output, codebooks=tokenizer.spec.codebooks(codebooks, kbps), **forms)
 
 
 def _rate(text: str | None) -> int | Literal["model"] | None:

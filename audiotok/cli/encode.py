@@ -1,10 +1,11 @@
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from audiotok.cli import options
 from audiotok.errors import UsageError
+from audiotok.system.files import Output
 from audiotok.system.formats import EncodeFormat
 
 
@@ -42,24 +43,10 @@ def encode(
     codebooks = arrangement.codebooks if arrangement and not encoding.kbps else encoding.codebooks
     encoding = replace(encoding, model=arranging.model(encoding.model), codebooks=codebooks)
     if live:
-        from audiotok.live import encode_live
-        from audiotok.tokenizer import Tokenizer
-        from audiotok.tokens.settings import EncodeOptions
-
         common.refuse_for_live(clips=clips, sidecars=sidecars, prune=prune)
         output = live_output(source, target, common)
-        chosen = dict(vars(encoding))
-        tokenizer = Tokenizer.load(chosen.pop("model"), device, precision=chosen.pop("precision"))
-        encode_live(
-            tokenizer,
-            source,
-            output,
-            EncodeOptions(**chosen),
-            raw=raw,
-            file_format=file_format,
-            arrangement=arrangement,
-            codes_only=codes_only,
-        )
+        writing = {"raw": raw, "file_format": file_format, "arrangement": arrangement, "codes_only": codes_only}
+        _encode_live(source, output, encoding, device, writing)
         return
     if raw:
         raise UsageError("`raw` needs `live`")
@@ -79,3 +66,13 @@ def encode(
             **arguments,
         )
     command.conclude(summary)
+
+
+def _encode_live(source: str, output: Output, encoding: options.Encoding, device: str, writing: dict[str, Any]) -> None:
+    from audiotok.live import encode_live
+    from audiotok.tokenizer import Tokenizer
+    from audiotok.tokens.settings import EncodeOptions
+
+    chosen = dict(vars(encoding))
+    tokenizer = Tokenizer.load(chosen.pop("model"), device, precision=chosen.pop("precision"))
+    encode_live(tokenizer, source, output, EncodeOptions(**chosen), **writing)

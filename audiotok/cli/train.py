@@ -1,12 +1,14 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from audiotok.cli import options
 from audiotok.cli.terminal import print_json, reporting, set_quiet
 from audiotok.errors import log
-from audiotok.train.outcome import DECIMALS, Outcome
+
+if TYPE_CHECKING:
+    from audiotok.train.outcome import Outcome
 
 
 def train(
@@ -76,8 +78,10 @@ def train(
         print_json({**outcome.after, "before": outcome.before, "worse": outcome.worse()})
 
 
-def _report(out: Path, outcome: Outcome) -> None:
+def _report(out: Path, outcome: "Outcome") -> None:
     """Show the held-out scores before and after, and warn if any got worse."""
+    from audiotok.train.outcome import DECIMALS
+
     row = "%-14s %8s %8s"
     log.info(row, "held out", "before", "after")
     for name, pair in outcome.pairs().items():

@@ -2,7 +2,7 @@
 
 from audiotok.corpus.clip import Clip, Result
 from audiotok.corpus.commands import convert, decode, encode, info, pack, roundtrip
-from audiotok.corpus.run import Listener
+from audiotok.corpus.listener import Listener
 from audiotok.corpus.sinks.sink import Summary
 from audiotok.tokens.settings import EncodeOptions
 

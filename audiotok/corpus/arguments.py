@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TypedDict
 
-from audiotok.corpus.run import Listener
+from audiotok.corpus.listener import Listener
 from audiotok.errors import UsageError
 from audiotok.system.files import PathLike
 

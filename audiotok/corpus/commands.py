@@ -7,14 +7,16 @@ import os
 from typing import Any, Literal, Unpack, get_args
 
 from audiotok.checkpoints.catalog import DEFAULT_MODEL, chosen_model
+from audiotok.checkpoints.locate import local_files
 from audiotok.corpus.arguments import RunArguments
-from audiotok.corpus.jobs.encode import EncodeJob
+from audiotok.corpus.jobs.job import Job
 from audiotok.corpus.jobs.tokens import Axes, ConvertJob, DecodeJob
+from audiotok.corpus.listener import Listener
 from audiotok.corpus.plan import Plan
-from audiotok.corpus.run import Listener
+from audiotok.corpus.single import run_single
+from audiotok.corpus.sinks.file_store import FileStore
 from audiotok.corpus.sinks.sink import Summary
 from audiotok.corpus.sources.find import Reading
-from audiotok.corpus.stats import corpus_stats
 from audiotok.errors import UsageError
 from audiotok.system.files import PIPE, Output, PathLike, check_exists
 from audiotok.system.formats import (
@@ -48,8 +50,21 @@ def _reading(
         column=arguments.get("column") or {},
         sidecars=is_audio and arguments.get("sidecars", False),
         clip_axes=arrangement.clip_axes if arrangement and arrangement.batch else None,
-        lookup=Lookup(key, arrangement.template if arrangement else None),
+        lookup=Lookup.under(arrangement, key),
     )
+
+
+def _run(
+    plan: Plan, job: Job, *, bits: str = "16", codes_only: bool = False, also_written: str | None = None
+) -> Summary:
+    store = FileStore(plan.format, bits, codes_only, plan.overwrite)
+    inputs = [plan.source, *map(str, local_files(job.given_model) if job.given_model else ())]
+    with scratch_errors():
+        if plan.is_single:
+            return run_single(plan, job, store, inputs, also_written)
+        from audiotok.corpus.many import run_many
+
+        return run_many(plan, job, store, inputs)
 
 
 def _check_stretch(start: float, duration: float | None) -> None:
@@ -77,6 +92,8 @@ def encode(
 
     With an `arrangement`, each row of a shard also has its ids or its text.
     """
+    from audiotok.corpus.jobs.encode import EncodeJob
+
     reading = _reading(arguments, is_audio=True)
     plan = Plan(source, target, reading, get_args(EncodeFormat), format, arguments, arrangement)
     if arrangement and plan.format not in SHARD_FORMATS:
@@ -89,7 +106,7 @@ def encode(
         precision=precision,
         loses_header=plan.format in BARE_FORMATS and not codes_only,
     )
-    return plan.run(job, codes_only=codes_only)
+    return _run(plan, job, codes_only=codes_only)
 
 
 def decode(
@@ -122,14 +139,14 @@ def decode(
         sample_rate=sample_rate,
         axes=axes,
         arrangement=arrangement,
-        key=key,
+        lookup=reading.lookup,
         repair=repair,
         start=start,
         duration=duration,
         precision=precision,
         can_clip=bits != "float",
     )
-    return plan.run(job, bits=bits)
+    return _run(plan, job, bits=bits)
 
 
 def convert(
@@ -166,13 +183,13 @@ def convert(
         arrangement=arrangement,
         arrange=arrange,
         codes_only=codes_only,
-        key=key,
+        lookup=reading.lookup,
         codebooks=codebooks,
         start=start,
         duration=duration,
         format=plan.format,
     )
-    return plan.run(job, codes_only=codes_only)
+    return _run(plan, job, codes_only=codes_only)
 
 
 def pack(
@@ -192,7 +209,7 @@ def pack(
         raise UsageError("pack reads a folder or a manifest, and writes a folder of shards")
     reading = _reading(arguments, is_audio=False)
     plan = Plan(source, target, reading, get_args(ShardFormat), format, arguments, arrangement)
-    return plan.run(ConvertJob(codebooks=codebooks, format=plan.format))
+    return _run(plan, ConvertJob(codebooks=codebooks, format=plan.format))
 
 
 def roundtrip(
@@ -226,11 +243,13 @@ def roundtrip(
         plot=Output(picture, overwrite=plan.overwrite) if picture else None,
         unquantized=unquantized,
     )
-    return plan.run(job, bits=bits, also_written=picture)
+    return _run(plan, job, bits=bits, also_written=picture)
 
 
 def info(source: PathLike, *, listener: Listener | None = None) -> dict[str, Any]:
     """Return the hours, the tokens and each codebook's use in a corpus of tokens, as `audiotok info` prints them."""
+    from audiotok.corpus.stats import corpus_stats
+
     path = local_or_url(source)
     check_exists(path)
     with scratch_errors():

@@ -2,54 +2,22 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from audiotok.audio.progress import Progress
-from audiotok.corpus.clip import Result
+from audiotok.corpus.listener import Listener
 from audiotok.corpus.sinks.sink import Sink, Summary, Writer, known_failure
 from audiotok.corpus.sources.source import Source, broken
 from audiotok.corpus.workers.pools import Pools
 from audiotok.corpus.workers.scheduler import Step
 from audiotok.corpus.workers.task import Task
-from audiotok.errors import AudiotokError, UsageError, log
+from audiotok.errors import AudiotokError, UsageError
 from audiotok.system.launcher import Rank
 from audiotok.system.remote import is_url
 from audiotok.system.threads import read_ahead
 
 _CLIPS_READ_AHEAD = 4
-
-
-@dataclass
-class Listener:
-    """Follows a run. It gets each result as it comes, and logs failures and warnings.
-
-    `spell` may reword a result's messages before they are logged or written to the report.
-    """
-
-    progress: Progress = field(default_factory=Progress)
-    on_result: Callable[[Result], object] = lambda result: None
-    spell: Callable[[Result], Result] = lambda result: result
-    _told: set[str] = field(default_factory=set, init=False)
-
-    def tell(self, result: Result) -> Result:
-        if result.error or result.warnings or result.notes:
-            result = self.spell(result)
-        for text in [*sorted(set(result.notes) - self._told), *(result.warnings if result.status == "done" else ())]:
-            log.warning("%s", text)
-        if result.error:
-            log.error("%s", result.error)
-        self._told.update(result.notes)
-        self.on_result(result)
-        return result
-
-
-class Silent(Listener):
-    """Follows a pass whose failures will come up again."""
-
-    def tell(self, result: Result) -> Result:
-        return result
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from audiotok.corpus.clip import Result, token_space
-from audiotok.corpus.run import Listener
+from audiotok.corpus.listener import Listener
 from audiotok.corpus.sinks.sink import known_failure
 from audiotok.corpus.sources.source import Source
 from audiotok.corpus.sources.tokens import read_tokens

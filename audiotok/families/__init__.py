@@ -1,21 +1,19 @@
 """One module for each family of codecs: its config, and its networks as lists of shared layers."""
 
-from audiotok.families import (
-    compact,
-    dac,
-    encodec,
-    funcodec,
-    higgs,
-    mimi,
-    moss,
-    nemo,
-    qwen3_tts,
-    rvq_vae,
-    snac,
-    xcodec2,
-    xy_tokenizer,
-)
+from importlib import import_module
 
-# The first that recognises a checkpoint builds it. Higgs's makers use DAC's keys for their encoder.
-_MODULES = compact, higgs, dac, encodec, funcodec, mimi, moss, nemo, qwen3_tts, rvq_vae, snac, xcodec2, xy_tokenizer
-FAMILIES = tuple(module.FAMILY for module in _MODULES)
+from audiotok.families.family import Family
+from audiotok.families.marks import MARKS
+
+FAMILIES: tuple[Family, ...]  # asking for it imports them all
+
+
+def family_named(name: str) -> Family:
+    """Import one family, and no other."""
+    return import_module(f"audiotok.families.{name.replace('-', '_')}").FAMILY
+
+
+def __getattr__(name: str) -> tuple[Family, ...]:
+    if name != "FAMILIES":
+        raise AttributeError(f"module 'audiotok.families' has no attribute {name!r}")
+    return tuple(map(family_named, MARKS))

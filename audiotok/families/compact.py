@@ -1,6 +1,5 @@
 """audiotok's own family: an STFT, gated ConvNeXt blocks on both sides of FSQ or RVQ, and an inverse STFT."""
 
-from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from typing import Literal
 
@@ -174,15 +173,9 @@ def _spectrum(parts: Tensor, log_gain: Tensor) -> Tensor:
     return torch.complex(real * gain, imaginary * gain)
 
 
-def recognises(settings: Settings, keys: Collection[str]) -> bool:
-    """Whether the config names this family."""
-    return settings.get("model_type") == "compact"
-
-
 _TINY = {"model_type": "compact", "hop": 16, "width": 16, "hidden": 24, "encoder_blocks": 2, "decoder_blocks": 2}
 FAMILY = Family(
     "compact",
-    recognises,
     build,
     {
         "compact-fsq": {**_TINY, "gain_points": 4, "codebooks": 4, "levels": [4, 3]},

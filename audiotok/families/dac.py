@@ -1,16 +1,15 @@
 """The Descript Audio Codec: non-causal convolutions with Snake activations, and an RVQ that searches by angle."""
 
 import math
-import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Literal
 
 import torch
 from torch import Tensor
 
 from audiotok.errors import AudiotokError
 from audiotok.families.family import Family, Settings, renamed
+from audiotok.families.marks import DESCRIPT_KEY
 from audiotok.nn.blocks.dac import Dac, projected_codebook
 from audiotok.nn.codec import Codec
 from audiotok.nn.layers.framing import WholeFrames
@@ -40,7 +39,6 @@ class Config:
     decoder_rates: tuple[int, ...] | None = None
 
 
-_DESCRIPT_MARK = "encoder.block.1.block.0.block.0.alpha"
 _DESCRIPT_DEFAULTS = {"sampling_rate": 44100, "decoder_rates": (8, 8, 4, 2)}
 _DESCRIPT_FIELDS = {
     "sample_rate": "sampling_rate",
@@ -102,7 +100,7 @@ def build(settings: Settings, weights: Weights) -> Codec:
 
 def select(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Rename the keys of a file in Descript's layout to those of transformers."""
-    if _DESCRIPT_MARK not in tensors:
+    if DESCRIPT_KEY not in tensors:
         return dict(tensors)
     units = ["res_unit1", "res_unit2", "res_unit3"]
     names = {}
@@ -121,18 +119,6 @@ def select(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return renamed(tensors, names)
 
 
-def descript_layout(keys: Collection[str]) -> Literal["dac", "snac"] | None:
-    """Return whose keys these are, if they are in Descript's layout. Only DAC's encoder ends with a Snake."""
-    if _DESCRIPT_MARK not in keys:
-        return None
-    return "dac" if any(re.fullmatch(r"encoder\.block\.\d+\.alpha", key) for key in keys) else "snac"
-
-
-def recognises(settings: Settings, keys: Collection[str]) -> bool:
-    """Whether the config is transformers' or the keys are Descript's."""
-    return settings.get("model_type") == "dac" or descript_layout(keys) == "dac"
-
-
 _TINY = {
     "model_type": "dac",
     "encoder_hidden_size": 3,
@@ -142,4 +128,4 @@ _TINY = {
     "codebook_size": 32,
     "codebook_dim": 4,
 }
-FAMILY = Family("dac", recognises, build, {"dac": _TINY}, select)
+FAMILY = Family("dac", build, {"dac": _TINY}, select)

@@ -1,7 +1,7 @@
 """Meta's EnCodec: SEANet with an LSTM, and an RVQ. The 48 kHz model codes levelled, overlapping segments."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -30,7 +30,6 @@ class Config(HubSeanetConfig):
     codebook_size: int = 1024
 
 
-_META_MARK = "quantizer.vq.layers.0._codebook.embed"
 _META_48KHZ = {
     "sampling_rate": 48000,
     "audio_channels": 2,
@@ -88,15 +87,9 @@ def select(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return renamed(tensors, META_NAMES | {r"^quantizer\.vq\.(layers\.\d+)\._": r"quantizer.\1."})
 
 
-def recognises(settings: Settings, keys: Collection[str]) -> bool:
-    """Whether the config is transformers' or the keys are Meta's."""
-    return settings.get("model_type") == "encodec" or _META_MARK in keys
-
-
 _TINY = {"model_type": "encodec", "hidden_size": 8, "num_filters": 4, "upsampling_ratios": [5, 4], "codebook_size": 32}
 FAMILY = Family(
     "encodec",
-    recognises,
     build,
     {
         "encodec-causal": _TINY,

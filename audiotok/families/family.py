@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from audiotok.families.marks import MARKS
 from audiotok.nn.codec import Codec
 from audiotok.nn.weights import Weights
 
@@ -18,11 +19,13 @@ class Family:
     """How to recognise and build the checkpoints of one family of codecs."""
 
     name: str
-    recognises: Callable[[Settings, Collection[str]], bool]  # from the config and the weights' keys
     build: Callable[[Settings, Weights], Codec]
     tiny: Mapping[str, Settings]  # small configs, each of which runs through the tests that all families share
     # Picks out the codec's tensors and gives them the keys that `build` asks for, with no arithmetic.
     select: Callable[[Mapping[str, Tensor]], dict[str, Tensor]] = dict
+
+    def recognises(self, settings: Settings, keys: Collection[str]) -> bool:
+        return MARKS[self.name](settings, keys)
 
 
 def renamed(tensors: Mapping[str, Tensor], substitutions: Mapping[str, str]) -> dict[str, Tensor]:

@@ -1,7 +1,7 @@
 """Alibaba's FunCodec: SEANet on the waveform or on its STFT, and an RVQ."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -273,11 +273,6 @@ def select(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return codebooks | renamed(kept, META_NAMES | {r"^quantizer\.rq\.model\.layers\.(\d+)\._codebook": r"quantizer.\1"})
 
 
-def recognises(settings: Settings, keys: Collection[str]) -> bool:
-    """Whether the config has FunCodec's encoder."""
-    return "encoder_conf" in settings or "seanet" in str(settings.get("encoder"))[:100]
-
-
 def _tiny(network: Settings, model: Settings, /, **fields: object) -> Settings:
     network = {"n_filters": 4, "ratios": [3, 2], "dimension": 8, **network}
     quantizer = {"codebook_size": 32, "num_quantizers": 3, "codec_dim": 6, "codec_range": 3}
@@ -295,7 +290,6 @@ _PLANAR = {"model": "freq_codec", "encoder": "encodec_seanet_encoder_2d", "decod
 _NORMED = {"norm": "time_group_norm", "norm_params": {"num_groups": 2}}
 FAMILY = Family(
     "funcodec",
-    recognises,
     build,
     {
         "funcodec-time": _tiny({**_NORMED, "true_skip": True, "activation": "snake"}, {"segment_dur": None}),

@@ -1,7 +1,7 @@
 """Higgs Audio's tokenizer: HuBERT beside DAC's encoder, one RVQ for both, and DAC's decoder."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
@@ -11,6 +11,7 @@ from audiotok.errors import AudiotokError
 from audiotok.families import dac
 from audiotok.families.family import Family, Settings, renamed
 from audiotok.families.hubert import HubertConfig, mean_hidden_state
+from audiotok.families.marks import HIGGS_HOST_KEY, HIGGS_HOST_PREFIX, HIGGS_MAKERS_KEY, HIGGS_TYPE
 from audiotok.limits import MAX_CODEBOOKS
 from audiotok.nn.blocks.dac import Dac
 from audiotok.nn.codec import Codec
@@ -28,7 +29,6 @@ from audiotok.nn.weights import Weights
 from audiotok.schema import parse
 from audiotok.tokens.spec import CodecSpec, Segments
 
-_MODEL_TYPE = "higgs_audio_v2_tokenizer"
 _HUBERT_MARGIN = 160  # zeros at each end of its input
 _ENCODER_KEYS = ("semantic_model.", "encoder_semantic.", "acoustic_encoder.", "fc.")
 
@@ -136,7 +136,7 @@ _PUBLISHED = _MakersConfig(sample_rate=24000, ratios=(8, 5, 4, 2, 3), D=256, cod
 
 def _config(settings: Settings) -> Config:
     """Inside a language model's checkpoint the codec has no config of its own, and is the published one."""
-    if settings.get("model_type") == _MODEL_TYPE:
+    if settings.get("model_type") == HIGGS_TYPE:
         return parse(Config, settings, ignore_unknown=True)
     return (parse(_MakersConfig, settings, ignore_unknown=True) if "ratios" in settings else _PUBLISHED).converted()
 
@@ -171,7 +171,7 @@ def build(settings: Settings, weights: Weights) -> Codec:
     )
     long_segments = Segments.for_long_recordings(config.sample_rate, config.hop)
     spec = CodecSpec(config.sample_rate, config.hop, quantizer.sizes, long_segments=long_segments)
-    stated = {"model_type": _MODEL_TYPE, **asdict(config)}
+    stated = {"model_type": HIGGS_TYPE, **asdict(config)}
     return Codec(spec, encoder, quantizer, decoder, width, ("fc2.", "acoustic_decoder."), stated, _ENCODER_KEYS)
 
 
@@ -217,9 +217,6 @@ def _stage(config: Config, weights: Weights, width: int) -> Quantizer:
     )
 
 
-_HOST_PREFIX = "tied.embedding.modality_embeddings.0.model."  # in Higgs Audio v3's language model
-_HOST_MARK = f"{_HOST_PREFIX}fc2.weight"
-_MAKERS_MARK = "fc_post2.weight"
 _MAKERS_NAMES = {
     r"^(encoder|decoder)\.": r"acoustic_\1.",
     r"^fc_prior\.": "fc.",
@@ -232,20 +229,17 @@ _MAKERS_NAMES = {
 
 def select(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Pick the codec out of a language model's tensors, or give the makers' the keys of transformers."""
-    if _HOST_MARK in tensors:
-        return {key.removeprefix(_HOST_PREFIX): tensors[key] for key in tensors if key.startswith(_HOST_PREFIX)}
-    if _MAKERS_MARK in tensors:
+    if HIGGS_HOST_KEY in tensors:
+        return {
+            key.removeprefix(HIGGS_HOST_PREFIX): tensors[key] for key in tensors if key.startswith(HIGGS_HOST_PREFIX)
+        }
+    if HIGGS_MAKERS_KEY in tensors:
         return renamed(dac.select(renamed(tensors, {r"^decoder_2\.": "decoder."})), _MAKERS_NAMES)
     return dict(tensors)
 
 
-def recognises(settings: Settings, keys: Collection[str]) -> bool:
-    """Whether the config is transformers', or the keys are the makers' or those of their language model."""
-    return settings.get("model_type") == _MODEL_TYPE or _MAKERS_MARK in keys or _HOST_MARK in keys
-
-
 _TINY = {
-    "model_type": _MODEL_TYPE,
+    "model_type": HIGGS_TYPE,
     "acoustic_model_config": {
         "encoder_hidden_size": 2,
         "downsampling_ratios": [15, 8, 8],
@@ -269,4 +263,4 @@ _TINY = {
     "codebook_dim": 4,
     "target_bandwidths": [0.375],
 }
-FAMILY = Family("higgs", recognises, build, {"higgs": _TINY}, select)
+FAMILY = Family("higgs", build, {"higgs": _TINY}, select)

@@ -1,7 +1,7 @@
 """Kyutai's Mimi: SEANet, a windowed transformer, one more halving of the rate, and a split RVQ."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from audiotok.errors import AudiotokError
 from audiotok.families.attention_config import HubAttentionConfig
 from audiotok.families.family import Family, Settings, renamed
+from audiotok.families.marks import MOSHI_PREFIX
 from audiotok.families.seanet_config import META_NAMES, HubSeanetConfig, TorchPadMode
 from audiotok.nn.blocks.transformer import Mlp, Transformer
 from audiotok.nn.codec import Codec
@@ -123,7 +124,6 @@ def _codebook(weights: Weights, size: int, width: int) -> Quantizer:
     return Codebook(weights.name, size, total, usage)
 
 
-_MOSHI_MARK = "quantizer.rvq_first."
 _MOSHI_NAMES = {
     **META_NAMES,
     r"\.transformer\.layers\.": ".layers.",
@@ -146,7 +146,7 @@ _MOSHI_HEAD_SIZE = 64
 
 def select(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Rename the keys of a file in moshi's layout to those of transformers, and split its fused projections."""
-    if not any(key.startswith(_MOSHI_MARK) for key in tensors):
+    if not any(key.startswith(MOSHI_PREFIX) for key in tensors):
         return dict(tensors)
     selected = {}
     for key, tensor in renamed(tensors, _MOSHI_NAMES).items():
@@ -158,11 +158,6 @@ def select(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         else:
             selected[key] = tensor
     return selected
-
-
-def recognises(settings: Settings, keys: Collection[str]) -> bool:
-    """Whether the config is transformers' or the keys are moshi's."""
-    return settings.get("model_type") == "mimi" or any(key.startswith(_MOSHI_MARK) for key in keys)
 
 
 _TINY = {
@@ -181,4 +176,4 @@ _TINY = {
     "codebook_size": 32,
     "vector_quantization_hidden_dimension": 8,
 }
-FAMILY = Family("mimi", recognises, build, {"mimi": _TINY}, select)
+FAMILY = Family("mimi", build, {"mimi": _TINY}, select)

@@ -1,7 +1,6 @@
 """Qwen3-TTS's 12 Hz tokenizer: Mimi's encoder, and a causal decoder of a transformer, ConvNeXt and DAC's blocks."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
@@ -186,11 +185,6 @@ def _transformer(config: DecoderConfig, weights: Weights) -> Layer:
     )
 
 
-def recognises(settings: Settings, keys: Collection[str]) -> bool:
-    """Whether the config is of a Qwen3-TTS tokenizer. The 25 Hz one is another design, which `build` refuses."""
-    return str(settings.get("model_type")).startswith("qwen3_tts_tokenizer")
-
-
 _TINY = {
     "model_type": _MODEL_TYPE,
     "encoder_config": {**mimi.FAMILY.tiny["mimi"], "num_residual_layers": 1, "num_hidden_layers": 1},
@@ -214,4 +208,4 @@ _TINY = {
     "encode_downsample_rate": 24,
     "decode_upsample_rate": 24,
 }
-FAMILY = Family("qwen3-tts", recognises, build, {"qwen3-tts": _TINY})
+FAMILY = Family("qwen3-tts", build, {"qwen3-tts": _TINY})

@@ -1,15 +1,15 @@
 """NVIDIA's RVQ-VAE: a very short STFT, causal ConvNeXt stages, an RVQ, and their mirror image."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from audiotok.errors import AudiotokError
 from audiotok.families.family import Family, Settings
+from audiotok.families.marks import RVQ_VAE_ENDING, rvq_vae_field
 from audiotok.nn.blocks.vocos import convnext_block
 from audiotok.nn.codec import Codec
 from audiotok.nn.layers.conv import Conv, ConvTranspose
@@ -23,7 +23,6 @@ from audiotok.nn.weights import Weights
 from audiotok.schema import parse
 from audiotok.tokens.spec import CodecSpec
 
-_MARK = "prvq.mus_list.0"
 _MAX_MAGNITUDE = 100.0
 
 
@@ -53,26 +52,15 @@ class Config:
             raise AudiotokError("the fields n_fft and hop_length must be even, and n_fft the larger")
 
 
-def _lookup(settings: Any, path: str) -> Any:
-    for name in path.split("."):
-        settings = settings.get(name) if isinstance(settings, dict) else None
-    return settings
-
-
-def _host(settings: Settings) -> Settings:
-    """Return the part of a larger model's config that holds the codec's."""
-    return _lookup(settings, "model.speech_generation") or settings
-
-
 def codec_config(settings: Settings) -> Settings:
     """Return the codec's own fields, wherever a larger model's config holds them."""
-    return _lookup(_host(settings), "model.codec_config") or {}
+    return rvq_vae_field(settings, "model.codec_config") or {}
 
 
 def build(settings: Settings, weights: Weights) -> Codec:
     """Build the codec from its host model's config, or at the published size without one."""
     config = parse(Config, codec_config(settings), "codec_config", ignore_unknown=True)
-    sample_rate = parse(int, _lookup(_host(settings), "data.target_sample_rate") or 22050, "target_sample_rate")
+    sample_rate = parse(int, rvq_vae_field(settings, "data.target_sample_rate") or 22050, "target_sample_rate")
     weights.ignore("prvq._variance_list")
     books = weights / "prvq.mus_list"
     quantizer = Rvq(
@@ -135,15 +123,10 @@ def _spectrum(x: Tensor) -> Tensor:
 
 def select(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Pick out the codec's tensors. It ships inside far larger models, whose other tensors are never touched."""
-    prefixes = [key.removesuffix(_MARK) for key in tensors if key.endswith(_MARK)]
+    prefixes = [key.removesuffix(RVQ_VAE_ENDING) for key in tensors if key.endswith(RVQ_VAE_ENDING)]
     if len(prefixes) != 1:
-        raise AudiotokError(f"must hold exactly one codec, but has {len(prefixes)} weights named {_MARK}")
+        raise AudiotokError(f"must hold exactly one codec, but has {len(prefixes)} weights named {RVQ_VAE_ENDING}")
     return {key.removeprefix(prefixes[0]): tensors[key] for key in tensors if key.startswith(prefixes[0])}
-
-
-def recognises(settings: Settings, keys: Collection[str]) -> bool:
-    """Whether the keys or the config hold this codec, at any depth."""
-    return any(key.endswith(_MARK) for key in keys) or bool(codec_config(settings))
 
 
 _TINY = {
@@ -157,4 +140,4 @@ _TINY = {
     "num_quantizers": 3,
     "wav_to_token_ratio": 24,
 }
-FAMILY = Family("rvq-vae", recognises, build, {"rvq-vae": {"model": {"codec_config": _TINY}}}, select)
+FAMILY = Family("rvq-vae", build, {"rvq-vae": {"model": {"codec_config": _TINY}}}, select)

@@ -1,13 +1,11 @@
 """SNAC: a small DAC whose codebooks run at different rates, with noise in its decoder and optional local attention."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
 
 from audiotok.errors import AudiotokError
-from audiotok.families.dac import descript_layout
 from audiotok.families.family import Family, Settings
 from audiotok.limits import MAX_CODEBOOKS
 from audiotok.nn.blocks import dac, transformer
@@ -161,11 +159,6 @@ def _attention(weights: Weights, width: int, window: int) -> Layer:
     )
 
 
-def recognises(settings: Settings, keys: Collection[str]) -> bool:
-    """Whether the config has SNAC's own field, or the keys are in its variant of Descript's layout."""
-    return "vq_strides" in settings or descript_layout(keys) == "snac"
-
-
 _TINY = {
     "sampling_rate": 24000,
     "encoder_dim": 16,
@@ -177,4 +170,4 @@ _TINY = {
     "codebook_dim": 4,
     "vq_strides": [4, 2, 1],
 }
-FAMILY = Family("snac", recognises, build, {"snac": _TINY})
+FAMILY = Family("snac", build, {"snac": _TINY})

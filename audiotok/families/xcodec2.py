@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -14,6 +14,7 @@ from audiotok.errors import AudiotokError
 from audiotok.families.activation_names import ACTIVATIONS, ActivationName
 from audiotok.families.attention_config import RopeConfig
 from audiotok.families.family import Family, Settings, renamed
+from audiotok.families.marks import XCODEC2_MAKERS_KEY
 from audiotok.families.w2v_bert import HOP, W2vBertConfig, w2v_bert
 from audiotok.nn.blocks.dac import Dac
 from audiotok.nn.blocks.transformer import Attention, Mlp, Transformer
@@ -185,7 +186,6 @@ def _residual_block(weights: Weights, width: int) -> Layer:
     return Residual(half(1), half(2))
 
 
-_MAKERS_MARK = "generator.backbone.embed.weight"
 # The makers keep all 24 blocks of w2v-BERT and use 16. They also store the fixed filters, and heads for training.
 _MAKERS_UNUSED = re.compile(
     r"semantic_model\.encoder\.layers\.(1[6-9]|2\d)\.|fc_post_s\.|SemanticDecoder|.*\.(filter|istft\.window)$"
@@ -223,7 +223,7 @@ _STACKED = "att.c_attn.weight"
 
 def select(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Give the tensors of XCodec2's makers the keys of transformers."""
-    if _MAKERS_MARK not in tensors:
+    if XCODEC2_MAKERS_KEY not in tensors:
         return dict(tensors)
     if not any(key.startswith("semantic_model.") for key in tensors):
         raise AudiotokError(
@@ -235,11 +235,6 @@ def select(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         names = (f"{key.removesuffix(_STACKED)}self_attn.{letter}_proj.weight" for letter in "qkv")
         selected.update(zip(names, torch.tensor_split(selected.pop(key), 3), strict=True))
     return selected
-
-
-def recognises(settings: Settings, keys: Collection[str]) -> bool:
-    """Whether the config is transformers' or the keys are the makers'."""
-    return settings.get("model_type") in ("xcodec2", "neucodec") or _MAKERS_MARK in keys
 
 
 _TINY = {
@@ -263,6 +258,4 @@ _TINY = {
     "num_key_value_heads": 2,
     "head_dim": 8,
 }
-FAMILY = Family(
-    "xcodec2", recognises, build, {name: {"model_type": name, **_TINY} for name in ("xcodec2", "neucodec")}, select
-)
+FAMILY = Family("xcodec2", build, {name: {"model_type": name, **_TINY} for name in ("xcodec2", "neucodec")}, select)

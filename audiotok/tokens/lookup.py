@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from audiotok.errors import AudiotokError
 from audiotok.tokens.template import TextReader
+
+if TYPE_CHECKING:
+    from audiotok.tokens.arrangement import Arrangement
 
 # What other programs call their ids, in order of precedence.
 ID_NAMES = ("codes", "audio_codes", "tokens", "ids", "input_ids", "sequences", "token_ids", "output_ids")
@@ -18,6 +21,10 @@ class Lookup:
 
     key: str | None = None
     template: str | None = None
+
+    @classmethod
+    def under(cls, arrangement: "Arrangement | None", key: str | None) -> "Lookup":
+        return cls(key, arrangement.template if arrangement else None)
 
     def has_tokens(self, text: str) -> bool:
         if self.template is None:

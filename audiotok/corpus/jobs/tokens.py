@@ -42,13 +42,13 @@ class TokensJob(Job):
 
     axes: Axes | None = None
     arrangement: Arrangement | None = None
-    key: str | None = None
+    lookup: Lookup | None = None
     repair: bool = False
     start: float = 0
     duration: float | None = None
 
     def open(self, clip: Clip, stack: ExitStack) -> Opened:
-        stored = read_tokens(clip, Lookup(self.key, self.arrangement.template if self.arrangement else None))
+        stored = read_tokens(clip, self.lookup)
         if stored.header:
             return Opened(clip, stored, stored.header.source.seconds <= SHORT_SECONDS)
         size = len(stored.ids) if isinstance(stored.ids, str) else stored.array.size

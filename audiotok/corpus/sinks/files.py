@@ -3,75 +3,25 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain
 
 from audiotok.audio.spans import source_digest
-from audiotok.audio.stream import Audio
-from audiotok.audio.writer import same_but_for_rounding, write_audio
-from audiotok.corpus.clip import Clip, Result, Status, safe_id, token_facts
-from audiotok.corpus.jobs.job import Job, Product
+from audiotok.corpus.clip import Clip, Result, safe_id
+from audiotok.corpus.jobs.job import Job
 from audiotok.corpus.report import STALE, Report
+from audiotok.corpus.sinks.file_store import SAME_INPUT, FileStore
 from audiotok.corpus.sinks.journal import Journal
 from audiotok.corpus.sinks.sink import Sink, Summary, Writer, check_inputs_are_safe, known_failure
 from audiotok.corpus.sources.source import Partition, Source
-from audiotok.corpus.workers.model_cache import ModelCache
-from audiotok.corpus.workers.task import Store, Task
+from audiotok.corpus.workers.task import Task
 from audiotok.errors import AudiotokError, UsageError, log
-from audiotok.system.files import Output, already_exists, is_folder, is_stream, remove, same_bytes, stamp
+from audiotok.system.files import is_folder, remove, stamp
 from audiotok.system.folders import walk
-from audiotok.system.formats import BARE_FORMATS, TOKEN_FORMATS, suffix_of
+from audiotok.system.formats import TOKEN_FORMATS, suffix_of
 from audiotok.system.launcher import Rank
 from audiotok.system.scratch import DiskDict
 from audiotok.tokens.tokens import Tokens
-
-_SAME_INPUT = "output_has_other_settings"
-
-
-@dataclass(frozen=True)
-class FileStore(Store):
-    """Writes a product to its task's target."""
-
-    format: str
-    bits: str = "16"
-    codes_only: bool = False
-    overwrite: bool = field(default=False, repr=False)  # it decides no file's content
-
-    @property
-    def keeps_header(self) -> bool:
-        return self.format in TOKEN_FORMATS and self.format not in BARE_FORMATS
-
-    def put(self, task: Task, product: Product, device: str) -> Result:
-        if not task.target:
-            return super().put(task, product, device)
-        content = product.content
-        # A GPU's last bits depend on the batch, and a resumed run forms other batches.
-        is_rounded = isinstance(content, Audio) and device != "cpu"
-        output = Output(task.target, overwrite=self.overwrite, same=same_but_for_rounding if is_rounded else same_bytes)
-        if isinstance(content, Audio):
-            write_audio(output, content, self.format, self.bits)
-        elif isinstance(content, Tokens):
-            output.write(*content.parts(self.format, codes_only=self.codes_only))
-        else:
-            output.write(*content.parts(self.format))
-        status: Status = "skipped" if output.unchanged else "done"
-        return Result(task.clip, status, task.target, product.facts(), stamp=output.stamp)
-
-    def check(self, task: Task, job: Job, models: ModelCache) -> Result | None:
-        """Prove a token file current by its header. Any other output is made again and compared."""
-        if not task.target or not self.keeps_header or not job.proves_by_header or is_stream(task.clip.source):
-            return None
-        version = stamp(task.target)
-        try:
-            existing = Tokens.load(task.target)
-        except AudiotokError:
-            existing = None
-        has_same_input = bool(existing and job.made_from(existing, task.clip))
-        if existing and has_same_input and job.made_with(existing, task.clip, models):
-            return Result(task.clip, "skipped", task.target, token_facts(existing), stamp=version)
-        if self.overwrite:
-            return None
-        return replace(task.failed(str(already_exists(task.target))), facts={_SAME_INPUT: has_same_input})
 
 
 class FolderSink(Sink, Writer):
@@ -155,7 +105,7 @@ class FolderSink(Sink, Writer):
         """Note an old output of an input that has changed or now fails, so that nothing takes it for current."""
         clip = result.clip
         is_rival = self._contained_ids.get(clip.id) not in (None, clip.source)
-        may_be_stale = self._job.proves_by_header and not is_rival and not result.facts.get(_SAME_INPUT)
+        may_be_stale = self._job.proves_by_header and not is_rival and not result.facts.get(SAME_INPUT)
         with suppress(AudiotokError):
             if may_be_stale and stamp(target := self._target(safe_id(clip.id))):
                 return replace(result, facts={STALE: source_digest(target)})

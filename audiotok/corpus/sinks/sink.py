@@ -4,17 +4,19 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from audiotok.corpus.clip import Clip, Result
-from audiotok.corpus.report import Report
-from audiotok.corpus.sources.source import Partition
 from audiotok.corpus.workers.task import Store, Task
 from audiotok.errors import AudiotokError
 from audiotok.system.files import PIPE, input_name, is_stream
 from audiotok.system.launcher import Rank
 from audiotok.system.remote import is_url
 from audiotok.system.scratch import DiskDict
+
+if TYPE_CHECKING:
+    from audiotok.corpus.report import Report
+    from audiotok.corpus.sources.source import Partition
 
 _FAILURES_KEPT = 1000
 
@@ -67,12 +69,12 @@ class Sink:
     in_order: ClassVar[bool] = False  # whether writers must get results in the order of their clips
     run_length: int | None = None  # of a partition of listed clips, if ranks must take them whole
     store = Store()
-    report: Report | None = None
+    report: "Report | None" = None
 
     def begin(self) -> None:
         """Refuse what can be refused before any work."""
 
-    def open(self, partition: Partition) -> Writer:
+    def open(self, partition: "Partition") -> Writer:
         return Writer()
 
     def finish(self, summary: Summary) -> None:

@@ -1,12 +1,12 @@
 """OpenMOSS's MOSS-Audio-Tokenizer: causal transformers between reshapes, and DAC's quantizer."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from torch import Tensor
 
 from audiotok.errors import AudiotokError
 from audiotok.families.family import Family, Settings, renamed
-from audiotok.families.moss.config import PATCH, Config, StackConfig, patch_entry, stack_entry
+from audiotok.families.moss.config import Config, StackConfig, patch_entry, stack_entry
 from audiotok.limits import check_window as check_window
 from audiotok.nn.blocks.dac import projected_codebook
 from audiotok.nn.blocks.transformer import Attention, Keys, Mlp, Transformer, check_heads
@@ -138,12 +138,6 @@ def select(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return renamed(tensors, {r"\.in_proj_weight$": ".in_proj.weight"})
 
 
-def recognises(settings: Settings, keys: Collection[str]) -> bool:
-    """Whether the encoder has a patch. The family's files do not agree on a `model_type`."""
-    entries = settings.get("encoder_kwargs")
-    return isinstance(entries, list) and any(isinstance(e, dict) and e.get("module_type") == PATCH for e in entries)
-
-
 _TINY = {
     "sampling_rate": 24000,
     "number_channels": 2,
@@ -153,4 +147,4 @@ _TINY = {
     "decoder_kwargs": [stack_entry(8, 12, 8, 1, 1), patch_entry(3), stack_entry(4, 16, 8, 2, 1), patch_entry(16)],
     "quantizer_kwargs": {"input_dim": 8, "rvq_dim": 6, "num_quantizers": 3, "codebook_size": 32, "codebook_dim": 4},
 }
-FAMILY = Family("moss", recognises, build, {"moss": _TINY}, select)
+FAMILY = Family("moss", build, {"moss": _TINY}, select)

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from audiotok.errors import AudiotokError
 from audiotok.families.family import Settings
+from audiotok.families.marks import MOSS_PATCH
 from audiotok.limits import MAX_WINDOW
 from audiotok.schema import parse
 
 QuantizerType = Literal["rlfq", "random_prefix_rlfq", "rvq", "spec_rvq"]  # the first two search by angle
-PATCH = "PatchedPretransform"
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Config:
         """Return the entries of the "encoder" or the "decoder"."""
         return [
             parse(PatchConfig, entry, f"{role}_kwargs.{index}")
-            if entry.get("module_type") == PATCH
+            if entry.get("module_type") == MOSS_PATCH
             else parse(StackConfig, entry, f"{role}_kwargs.{index}")
             for index, entry in enumerate(getattr(self, f"{role}_kwargs"))
         ]
@@ -130,7 +130,7 @@ class Config:
 
 def patch_entry(size: int) -> Settings:
     """Return a config's entry for a patch."""
-    return {"module_type": PATCH, "patch_size": size}
+    return {"module_type": MOSS_PATCH, "patch_size": size}
 
 
 def stack_entry(inputs: int, outputs: int, width: int, heads: int, layers: int, **fields: object) -> Settings:

@@ -1,6 +1,6 @@
 """NVIDIA NeMo's audio codecs: any of its encoders, quantizers and decoders, as a config combines them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -118,9 +118,4 @@ def select(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {key: tensors[key] for key in tensors if key.startswith(_NEEDED)}
 
 
-def recognises(settings: Settings, keys: Collection[str]) -> bool:
-    """Whether the config has NeMo's encoder and decoder."""
-    return "audio_encoder" in settings and "audio_decoder" in settings
-
-
-FAMILY = Family("nemo", recognises, build, TINY, select)
+FAMILY = Family("nemo", build, TINY, select)

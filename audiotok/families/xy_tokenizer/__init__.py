@@ -1,6 +1,6 @@
 """OpenMOSS's XY-Tokenizer: two Whisper-like encoders, an RVQ, a transformer and Vocos, on 30 s windows every 20 s."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
@@ -35,7 +35,6 @@ _KEPT_FRAMES = 250
 _POOLED = 4
 _COLUMNS = _HOP // _MEL_HOP  # of mel features, and of Vocos's input, in a frame
 _NORM_EPS = 1e-5
-_MARK = "semantic_encoder_adapter.positional_embedding"
 _KEYS = Keys(
     attention_norm="self_attn_layer_norm",
     output="self_attn.out_proj",
@@ -210,10 +209,5 @@ def select(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return renamed({key: tensors[key] for key in tensors if key not in flags}, {r"^enhanced_vocos\.": "vocos."})
 
 
-def recognises(settings: Settings, keys: Collection[str]) -> bool:
-    """Whether the keys or the config are XY-Tokenizer's."""
-    return _MARK in keys or "generator_params" in settings
-
-
 _TINY = sized(80, width=8, layers=1, heads=2, rvq_width=6, codebooks=3, codebook_size=32, vocos=(8, 12, 2))
-FAMILY = Family("xy-tokenizer", recognises, build, {"xy-tokenizer": {"generator_params": _TINY}}, select)
+FAMILY = Family("xy-tokenizer", build, {"xy-tokenizer": {"generator_params": _TINY}}, select)
