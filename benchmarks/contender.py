@@ -1,15 +1,18 @@
 """The shape that audiotok and every peer take in a benchmark."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, get_args
 
 import torch
+from torch import Tensor
 
 from audiotok import Tokenizer
 from audiotok.audio.blocks import Array
+from audiotok.errors import DeviceError, UsageError
 from audiotok.tokens.header import Precision
 
 
@@ -24,6 +27,37 @@ class Contender(Protocol):
 Peer = Callable[[str, int], Contender]  # from the checkpoint's path and the codebook count
 
 
+class TorchPeer:
+    """A peer whose two directions go from tensors to tensors, so that they can also be exported."""
+
+    model: torch.nn.Module
+    branches_on_data = False  # then only the older exporter, which traces a real call, can follow it
+    fails_in: tuple[str, ...] = ()  # runtimes that cannot take its export
+    kept: Sequence[Tensor] = ()
+
+    @staticmethod
+    def front_end(model: str) -> Callable[[Array], Sequence[Array]]:
+        """Return the step from a waveform to the inputs of `to_codes`. It is not exported, and needs no weights."""
+        return lambda waveform: [waveform]
+
+    def to_codes(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """Return [codebooks, frames], and whatever else `to_audio` needs."""
+        raise NotImplementedError
+
+    def to_audio(self, codes: Tensor, *kept: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def make_exportable(self) -> None:
+        """Replace what the exporter cannot follow with something equal. It runs in a process of its own."""
+
+    def encode(self, waveform: Array) -> Array:
+        codes, *self.kept = self.to_codes(batched(waveform, 1))
+        return codes.numpy()
+
+    def decode(self, codes: Array) -> Array:
+        return self.to_audio(batched(codes, 2), *self.kept).numpy()
+
+
 @dataclass(frozen=True)
 class Case:
     """One model, and the peers that run it. One that streams has `encode_frames` or `decode_frames`, as below."""
@@ -34,6 +68,7 @@ class Case:
     same_model: bool = True
     longest_seconds: float = math.inf  # for a slow family, only one of its sizes runs on ten minutes
     streaming_peers: dict[str, Peer] | None = None  # None for a model that is not measured frame by frame
+    exported: type[TorchPeer] | None = None  # the peer that ONNX Runtime and OpenVINO also run
     scripts: dict[str, str] = field(default_factory=dict)  # a peer's shortest program for each cold command
 
     @property
@@ -64,6 +99,15 @@ class Audiotok:
         list(self.tokenizer.decode_stream(frames))
 
 
+def offered_precisions(model: str) -> list[Precision]:
+    """Return those in which this CPU runs the model."""
+    offered = []
+    for precision in get_args(Precision):
+        with suppress(DeviceError, UsageError):
+            offered.append(Tokenizer.load(model, "cpu", precision=precision).precision)
+    return offered
+
+
 class StreamsAsMoshi(Contender):
     """A peer whose model keeps its state between calls inside `streaming`."""
 
@@ -78,7 +122,12 @@ class StreamsAsMoshi(Contender):
             list(map(self.decode, frames))
 
 
-def batched(array: Array, axes: int) -> torch.Tensor:
+def batched(array: Array | Tensor, axes: int) -> Tensor:
     """With leading axes of one up to `axes`, and ids as int64."""
-    tensor = torch.tensor(array).reshape(*[1] * (axes - array.ndim), *array.shape)
+    tensor = array if isinstance(array, Tensor) else torch.tensor(array)
+    tensor = tensor.reshape(*[1] * (axes - array.ndim), *array.shape)
     return tensor if tensor.is_floating_point() else tensor.long()
+
+
+def whole_frames(audio: Tensor, hop: int) -> Tensor:
+    return torch.nn.functional.pad(audio, (0, -audio.shape[-1] % hop))

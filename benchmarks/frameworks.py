@@ -1,4 +1,4 @@
-"""Importing a codec's modules out of a training framework that was installed without its dependencies."""
+"""Getting a codec out of its framework: importing it without the dependencies, and readying it for export."""
 
 import importlib
 import importlib.util
@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from unittest.mock import MagicMock
+
+import torch
 
 
 def import_alone(name: str, mocked: Iterable[str] = ()) -> ModuleType:
@@ -28,3 +30,15 @@ def import_torchaudio() -> None:
     """Import torchaudio without its compiled part, which needs CUDA. The peers use only its Python."""
     sys.modules.setdefault("torchaudio._extension", MagicMock(_IS_TORCHAUDIO_EXT_AVAILABLE=False))
     importlib.import_module("torchaudio")
+
+
+def pad_by_plain_numbers(model: torch.nn.Module) -> None:
+    """Make transformers' Mimi and EnCodec pad by numbers, since an exporter cannot follow their tensors."""
+    for module in model.modules():
+        if hasattr(module, "padding_total"):
+            stride, total = int(module.stride), int(module.padding_total)
+            del module.padding_total  # a buffer, which takes only a tensor
+            module.padding_total = total
+            module.padding_right = total // 2
+            module.padding_left = total - total // 2
+            module._get_extra_padding_for_conv1d = lambda x, stride=stride: -x.shape[-1] % stride

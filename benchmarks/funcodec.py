@@ -1,16 +1,18 @@
 """FunCodec's own modules, from the funcodec package."""
 
 import torch
+from torch import Tensor
 
-from audiotok.audio.blocks import Array
 from audiotok.families import funcodec
-from benchmarks.contender import Case, batched
+from benchmarks.contender import Case, TorchPeer, batched
 from benchmarks.frameworks import import_alone
 from benchmarks.random_weights import load_into, random_checkpoint, stored_settings
 
 
-class Funcodec:
+class Funcodec(TorchPeer):
     """An unsegmented, normalising model, on the waveform or on magnitude and phase."""
+
+    branches_on_data = True
 
     def __init__(self, model: str, codebooks: int) -> None:
         settings = stored_settings(model)
@@ -30,24 +32,24 @@ class Funcodec:
         }
         self.model = load_into(torch.nn.ModuleDict(parts), model, funcodec.select)
 
-    def encode(self, waveform: Array) -> Array:
+    def to_codes(self, waveform: Tensor) -> tuple[Tensor, ...]:
         x = batched(waveform, 3)
-        self.scale = 1e-8 + x.square().mean().sqrt()
-        x = x / self.scale
+        scale = 1e-8 + x.square().mean(dim=2).sqrt()
+        x = x / scale
         if self.planar:
             spectra = torch.stft(x[0], **self.stft, return_complex=True)
             size = spectra.abs().clamp(min=1e-6)
             x = torch.stack([size.log(), spectra.real / size, spectra.imag / size], dim=1)
-        return self.model.quantizer.inference(self.model.encoder(x))[1][:, 0].numpy()
+        return self.model.quantizer.inference(self.model.encoder(x))[1][:, 0], scale
 
-    def decode(self, codes: Array) -> Array:
-        y = self.model.decoder(self.model.quantizer.decode(batched(codes, 2)[:, None]).transpose(1, 2))
+    def to_audio(self, codes: Tensor, scale: Tensor) -> Tensor:
+        y = self.model.decoder(self.model.quantizer.decode(codes[:, None]).transpose(1, 2))
         if self.planar:
             y = torch.istft(torch.nn.functional.softplus(y[:, 0]) * torch.complex(y[:, 1], y[:, 2]), **self.stft)
-        return (y.reshape(1, -1) * self.scale).numpy()
+        return y.reshape(1, -1) * scale
 
 
-def _case(network: dict[str, object], model: dict[str, object], **fields: str) -> Case:
+def _case(network: dict[str, object], model: dict[str, object], exported: type[Funcodec] | None, **fields: str) -> Case:
     network = {"norm": "time_group_norm", **network}
     settings = {
         "encoder_conf": network,
@@ -56,11 +58,11 @@ def _case(network: dict[str, object], model: dict[str, object], **fields: str) -
         "model_conf": {"target_sample_hz": 16000, "segment_dur": None, "audio_normalize": True, **model},
         **fields,
     }
-    return Case(random_checkpoint(settings), 32, {"FunCodec": Funcodec})
+    return Case(random_checkpoint(settings), 32, {"FunCodec": Funcodec}, exported=exported)
 
 
 _PLANAR = {"encoder": "encodec_seanet_encoder_2d", "decoder": "encodec_seanet_decoder_2d"}
 CASES = {
-    "funcodec-ds320": _case({}, {}),
-    "funcodec-freq": _case({"dilation_base": 1}, {"codec_domain": ["mag_phase"] * 2}, **_PLANAR),
+    "funcodec-ds320": _case({}, {}, Funcodec),
+    "funcodec-freq": _case({"dilation_base": 1}, {"codec_domain": ["mag_phase"] * 2}, None, **_PLANAR),
 }

@@ -3,31 +3,37 @@
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from audiotok.audio.blocks import Array
-from benchmarks.contender import Case, batched, by_name
+from benchmarks.contender import Case, TorchPeer, batched, by_name, whole_frames
+from benchmarks.frameworks import pad_by_plain_numbers
 from benchmarks.random_weights import load_into, random_checkpoint, stored_settings
 
 
-class Encodec:
+class Encodec(TorchPeer):
     def __init__(self, model: str, codebooks: int) -> None:
         from transformers import EncodecConfig, EncodecModel
 
         self.model = load_into(EncodecModel(EncodecConfig(**stored_settings(model))), model)
         self.bandwidth = codebooks * self.model.config.frame_rate / 100
+        self.branches_on_data = self.model.config.chunk_length_s is not None
 
-    def encode(self, waveform: Array) -> Array:
+    def to_codes(self, waveform: Tensor) -> tuple[Tensor, ...]:
         audio = batched(waveform, 3).expand(-1, self.model.config.audio_channels, -1)
-        self.encoded = self.model.encode(audio, bandwidth=self.bandwidth)
-        codes = torch.cat(list(self.encoded.audio_codes[:, 0]), dim=-1)
-        return codes[:, : codes.shape[1] - self.encoded.last_frame_pad_length].numpy()
+        encoded = self.model.encode(audio, bandwidth=self.bandwidth)
+        self.padding = encoded.last_frame_pad_length
+        codes = torch.cat(list(encoded.audio_codes[:, 0]), dim=-1)
+        scales = [scale for scale in encoded.audio_scales if scale is not None]
+        return codes[:, : codes.shape[1] - self.padding], *([torch.stack(scales)] if scales else [])
 
-    def decode(self, codes: Array) -> Array:
-        padding = self.encoded.last_frame_pad_length
-        decoded = self.model.decode(self.encoded.audio_codes, self.encoded.audio_scales, last_frame_pad_length=padding)
-        return decoded.audio_values[0].numpy()
+    def to_audio(self, codes: Tensor, scales: Tensor | None = None) -> Tensor:
+        segments = [None] if scales is None else list(scales)
+        frames = torch.stack(torch.nn.functional.pad(codes, (0, self.padding)).chunk(len(segments), dim=1))
+        return self.model.decode(frames[:, None], segments, last_frame_pad_length=self.padding).audio_values[0]
+
+    def make_exportable(self) -> None:
+        pad_by_plain_numbers(self.model)
 
 
 class EncodecForCompact(Encodec):
@@ -38,18 +44,18 @@ class EncodecForCompact(Encodec):
             super().__init__(random_checkpoint(ENCODEC_24KHZ)(Path(folder)), codebooks)
 
 
-class Dac:
+class Dac(TorchPeer):
     def __init__(self, model: str, codebooks: int) -> None:
         from transformers import DacConfig, DacModel
 
         self.model, self.codebooks = load_into(DacModel(DacConfig(**stored_settings(model))), model), codebooks
 
-    def encode(self, waveform: Array) -> Array:
-        padded = np.pad(waveform, (0, -len(waveform) % self.model.config.hop_length))
-        return self.model.encode(batched(padded, 3), n_quantizers=self.codebooks).audio_codes[0].numpy()
+    def to_codes(self, waveform: Tensor) -> tuple[Tensor, ...]:
+        audio = whole_frames(batched(waveform, 3), self.model.config.hop_length)
+        return (self.model.encode(audio, n_quantizers=self.codebooks).audio_codes[0],)
 
-    def decode(self, codes: Array) -> Array:
-        return self.model.decode(audio_codes=batched(codes, 3)).audio_values.numpy()
+    def to_audio(self, codes: Tensor) -> Tensor:
+        return self.model.decode(audio_codes=codes[None]).audio_values
 
 
 ENCODEC_24KHZ = {"model_type": "encodec"}
@@ -68,13 +74,17 @@ ENCODEC_48KHZ = {
 
 def _dac(rate: int, ratios: list[int], codebooks: int, longest_seconds: float) -> Case:
     settings = {"model_type": "dac", "sampling_rate": rate, "downsampling_ratios": ratios, "n_codebooks": codebooks}
-    return Case(random_checkpoint(settings), codebooks, {"transformers": Dac}, longest_seconds=longest_seconds)
+    return Case(
+        random_checkpoint(settings), codebooks, {"transformers": Dac}, longest_seconds=longest_seconds, exported=Dac
+    )
 
 
 CASES = {
     "compact": Case(by_name, 16, {"transformers' EnCodec": EncodecForCompact}, same_model=False, streaming_peers={}),
-    "encodec-24khz": Case(random_checkpoint(ENCODEC_24KHZ), 8, {"transformers": Encodec}, streaming_peers={}),
-    "encodec-48khz": Case(random_checkpoint(ENCODEC_48KHZ), 4, {"transformers": Encodec}),
+    "encodec-24khz": Case(
+        random_checkpoint(ENCODEC_24KHZ), 8, {"transformers": Encodec}, streaming_peers={}, exported=Encodec
+    ),
+    "encodec-48khz": Case(random_checkpoint(ENCODEC_48KHZ), 4, {"transformers": Encodec}, exported=Encodec),
     "dac-16khz": _dac(16000, [2, 4, 5, 8], 12, longest_seconds=600),
     "dac-24khz": _dac(24000, [2, 4, 5, 8], 32, longest_seconds=60),
     "dac-44khz": _dac(44100, [2, 4, 8, 8], 9, longest_seconds=60),

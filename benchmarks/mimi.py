@@ -7,11 +7,13 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
+from torch import Tensor
 
 from audiotok.audio.blocks import Array
 from audiotok.checkpoints.catalog import CATALOG
 from audiotok.checkpoints.locate import locate
-from benchmarks.contender import Case, StreamsAsMoshi, batched, by_name
+from benchmarks.contender import Case, StreamsAsMoshi, TorchPeer, batched, by_name
+from benchmarks.frameworks import pad_by_plain_numbers
 
 _STREAMED_FRAMES = 25
 _HOP = 1920
@@ -52,17 +54,20 @@ def moshi_layout(checkpoint: Path) -> dict[str, torch.Tensor]:
     return renamed
 
 
-class Transformers:
+class Transformers(TorchPeer):
     def __init__(self, model: str, codebooks: int) -> None:
         from transformers import MimiModel
 
         self.model, self.codebooks = MimiModel.from_pretrained(locate(model).weights.parent).eval(), codebooks
 
-    def encode(self, waveform: Array) -> Array:
-        return self.model.encode(batched(waveform, 3), num_quantizers=self.codebooks).audio_codes[0].numpy()
+    def to_codes(self, waveform: Tensor) -> tuple[Tensor, ...]:
+        return (self.model.encode(batched(waveform, 3), num_quantizers=self.codebooks).audio_codes[0],)
 
-    def decode(self, codes: Array) -> Array:
-        return self.model.decode(batched(codes, 3)).audio_values[0].numpy()
+    def to_audio(self, codes: Tensor) -> Tensor:
+        return self.model.decode(codes[None]).audio_values[0]
+
+    def make_exportable(self) -> None:
+        pad_by_plain_numbers(self.model)
 
 
 class Moshi(StreamsAsMoshi):
@@ -143,6 +148,7 @@ CASES = {
         32,
         {"transformers": Transformers, "moshi": Moshi, "moshi in 2 s blocks": MoshiStreaming, "rustymimi": Rustymimi},
         streaming_peers={"moshi": Moshi, "rustymimi": Rustymimi},
+        exported=Transformers,
         scripts={"encode": _LOAD + _ENCODE, "decode": _LOAD + _DECODE},
     )
 }

@@ -5,11 +5,11 @@ import math
 from collections.abc import Mapping
 
 import torch
+from torch import Tensor
 
-from audiotok.audio.blocks import Array
 from audiotok.families.family import Settings, renamed
 from audiotok.families.moss.config import patch_entry, stack_entry
-from benchmarks.contender import Case, StreamsAsMoshi, batched
+from benchmarks.contender import Case, StreamsAsMoshi, TorchPeer, batched, whole_frames
 from benchmarks.frameworks import import_alone
 from benchmarks.random_weights import load_into, random_checkpoint, stored_settings, stored_tensors
 
@@ -27,7 +27,9 @@ def _in_both_spellings(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.T
     return {**tensors, **renamed(tensors, NEWER_NAMES)}
 
 
-class Moss(StreamsAsMoshi):
+class Moss(TorchPeer, StreamsAsMoshi):
+    branches_on_data = True
+
     def __init__(self, model: str, codebooks: int) -> None:
         self.model = load_into(moss_model(stored_settings(model)), model, _in_both_spellings)
         self.codebooks = codebooks
@@ -36,13 +38,13 @@ class Moss(StreamsAsMoshi):
             if name.endswith("put_proj") and isinstance(module, torch.nn.Linear) and f"{name}.weight" not in stored:
                 self.model.set_submodule(name, torch.nn.Identity())  # as in the first model's code
 
-    def encode(self, waveform: Array) -> Array:
-        audio = batched(waveform, 3).expand(-1, self.model.number_channels, -1)
-        padded = torch.nn.functional.pad(audio, (0, -audio.shape[2] % self.model.downsample_rate))
-        return self.model.batch_encode([padded[0]], self.codebooks).audio_codes[:, 0].numpy()
+    def to_codes(self, waveform: Tensor) -> tuple[Tensor, ...]:
+        audio = batched(waveform, 2).expand(self.model.number_channels, -1)
+        padded = whole_frames(audio, self.model.downsample_rate)
+        return (self.model.batch_encode([padded], self.codebooks).audio_codes[:, 0],)
 
-    def decode(self, codes: Array) -> Array:
-        return self.model.batch_decode([batched(codes, 2)]).audio[0].numpy()
+    def to_audio(self, codes: Tensor) -> Tensor:
+        return self.model.batch_decode([codes]).audio[0]
 
 
 def mirrored(
@@ -79,6 +81,11 @@ CASES = {
         random_checkpoint(mirrored(24000, 1, 32, _FIRST)), 32, _PEERS, longest_seconds=60, streaming_peers=_PEERS
     ),
     "moss-nano": Case(
-        random_checkpoint(mirrored(48000, 2, 16, _NANO, 4)), 16, _PEERS, longest_seconds=60, streaming_peers=_PEERS
+        random_checkpoint(mirrored(48000, 2, 16, _NANO, 4)),
+        16,
+        _PEERS,
+        longest_seconds=60,
+        streaming_peers=_PEERS,
+        exported=Moss,
     ),
 }

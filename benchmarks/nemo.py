@@ -8,13 +8,13 @@ from typing import Any
 from unittest.mock import MagicMock
 
 import torch
-from torch.nn import functional
+from torch import Tensor
 
 from audiotok.audio.blocks import Array
 from audiotok.families.family import Settings
 from audiotok.families.nemo.tiny import section
 from audiotok.families.rvq_vae import codec_config
-from benchmarks.contender import Case, batched
+from benchmarks.contender import Case, TorchPeer, batched, whole_frames
 from benchmarks.frameworks import import_alone
 from benchmarks.random_weights import load_into, random_checkpoint, stored_settings
 
@@ -53,7 +53,7 @@ def nemo_instance(fields: Settings) -> torch.nn.Module:
     return classes[arguments.pop("_target_").rpartition(".")[2]](**arguments)
 
 
-class Nemo:
+class Nemo(TorchPeer):
     def __init__(self, model: str, codebooks: int) -> None:
         self.settings = settings = stored_settings(model)
         parts = {name: nemo_instance(settings[name]) for name in ("audio_encoder", "vector_quantizer", "audio_decoder")}
@@ -64,7 +64,7 @@ class Nemo:
             if name.endswith("initialized"):
                 buffer.fill_(1)
 
-    def embed(self, waveform: Array) -> torch.Tensor:
+    def embed(self, waveform: Array | Tensor) -> Tensor:
         audio, rate, latents = batched(waveform, 2), self.settings["sample_rate"], []
         semantic = self.settings.get("semantic_codec")
         for settings, model in [
@@ -72,22 +72,22 @@ class Nemo:
             (self.settings, self.model),
         ]:
             own = nemo_modules()["transforms"].resample(audio, rate, settings["sample_rate"])
-            own = functional.pad(own, (0, -own.shape[1] % settings["samples_per_frame"]))
+            own = whole_frames(own, settings["samples_per_frame"])
             latents.append(model.audio_encoder(audio=own, audio_len=torch.tensor([own.shape[1]]))[0])
         return torch.cat(latents, dim=1)
 
-    def encode(self, waveform: Array) -> Array:
+    def to_codes(self, waveform: Tensor) -> tuple[Tensor, ...]:
         latents = self.embed(waveform)
         codes = self.model.vector_quantizer.encode(inputs=latents, input_len=torch.tensor([latents.shape[2]]))
-        return codes[:, 0].numpy()
+        return (codes[:, 0],)
 
-    def decode(self, codes: Array) -> Array:
+    def to_audio(self, codes: Tensor) -> Tensor:
         frames = torch.tensor([codes.shape[1]])
-        latents = self.model.vector_quantizer.decode(indices=batched(codes, 2)[:, None], input_len=frames)
-        return self.model.audio_decoder(inputs=latents, input_len=frames)[0].numpy()
+        latents = self.model.vector_quantizer.decode(indices=codes[:, None], input_len=frames)
+        return self.model.audio_decoder(inputs=latents, input_len=frames)[0]
 
 
-class RvqVae:
+class RvqVae(TorchPeer):
     def __init__(self, model: str, codebooks: int) -> None:
         from omegaconf import DictConfig
 
@@ -97,12 +97,12 @@ class RvqVae:
             config.wav_to_token_ratio,
         )
 
-    def encode(self, waveform: Array) -> Array:
-        audio = functional.pad(batched(waveform, 3), (0, -len(waveform) % self.hop))
-        return self.model.encode(audio, torch.tensor([audio.shape[2]]))[0][0].T.numpy()
+    def to_codes(self, waveform: Tensor) -> tuple[Tensor, ...]:
+        audio = whole_frames(batched(waveform, 3), self.hop)
+        return (self.model.encode(audio, torch.tensor([audio.shape[2]]))[0][0].T,)
 
-    def decode(self, codes: Array) -> Array:
-        return self.model.decode(batched(codes.T, 3), torch.tensor([codes.shape[1]]))[0][0].numpy()
+    def to_audio(self, codes: Tensor) -> Tensor:
+        return self.model.decode(codes.T[None], torch.tensor([codes.shape[1]]))[0][0]
 
     def decode_frames(self, frames: Iterable[Array]) -> None:
         cache = nemo_modules()["ear_tts_vae_codec"].CausalConv1dCache()
@@ -114,7 +114,7 @@ def _case(hop: int, encoder: Settings, levels: list[int], decoder: Settings, **f
     quantizer = section("GroupFiniteScalarQuantizer", num_groups=8, num_levels_per_group=levels)
     networks = {"audio_encoder": encoder, "vector_quantizer": quantizer, "audio_decoder": {**decoder, "input_dim": 32}}
     settings = {"sample_rate": 22050, "samples_per_frame": hop, **networks}
-    return Case(random_checkpoint(settings), 8, {"NeMo": Nemo}, **fields)
+    return Case(random_checkpoint(settings), 8, {"NeMo": Nemo}, exported=Nemo, **fields)
 
 
 _SNAKE = {"activation": "half_snake", "output_activation": "clamp"}

@@ -7,13 +7,12 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from audiotok.audio.blocks import Array
 from audiotok.families.family import Settings, renamed
-from benchmarks.contender import Case, batched
-from benchmarks.frameworks import import_alone
+from benchmarks.contender import Case, TorchPeer, batched, whole_frames
+from benchmarks.frameworks import import_alone, pad_by_plain_numbers
 from benchmarks.random_weights import load_into, random_checkpoint, stored_settings
 
 
@@ -55,16 +54,19 @@ def qwen_model(settings: Settings) -> torch.nn.Module:
     return module.Qwen3TTSTokenizerV2Model(module.Qwen3TTSTokenizerV2Config(**copy.deepcopy(settings)))
 
 
-class Qwen:
+class Qwen(TorchPeer):
     def __init__(self, model: str, codebooks: int) -> None:
         self.model = load_into(qwen_model(stored_settings(model)), model, with_published_keys)
 
-    def encode(self, waveform: Array) -> Array:
-        audio = batched(np.pad(waveform, (0, -len(waveform) % self.model.encode_downsample_rate)), 2)
-        return self.model.encode(audio, torch.ones_like(audio, dtype=torch.int64)).audio_codes[0].T.numpy()
+    def to_codes(self, waveform: Tensor) -> tuple[Tensor, ...]:
+        audio = whole_frames(batched(waveform, 2), self.model.encode_downsample_rate)
+        return (self.model.encode(audio, torch.ones_like(audio, dtype=torch.int64)).audio_codes[0].T,)
 
-    def decode(self, codes: Array) -> Array:
-        return self.model.decode(batched(codes.T, 3)).audio_values[0][None].numpy()
+    def to_audio(self, codes: Tensor) -> Tensor:
+        return self.model.decode(codes.T[None]).audio_values[0][None]
+
+    def make_exportable(self) -> None:
+        pad_by_plain_numbers(self.model)
 
 
 PUBLISHED = {
@@ -72,5 +74,7 @@ PUBLISHED = {
     "decoder_config": {"codebook_dim": 512, "hidden_size": 512, "intermediate_size": 1024, "head_dim": 64},
 }
 CASES = {
-    "qwen3-tts": Case(random_checkpoint(PUBLISHED), 16, {"qwen-tts": Qwen}, longest_seconds=60, streaming_peers={})
+    "qwen3-tts": Case(
+        random_checkpoint(PUBLISHED), 16, {"qwen-tts": Qwen}, longest_seconds=60, streaming_peers={}, exported=Qwen
+    )
 }
