@@ -12,10 +12,9 @@ import soundfile
 from audiotok import Tokenizer
 from benchmarks.clips import recording
 from benchmarks.contender import Case
+from benchmarks.results import Row, summary
 from benchmarks.setting import Setting
-from benchmarks.turns import spread
 
-COLUMNS = ["model", "command", "seconds", "peak MB"]
 AUDIOTOK = ["-m", "audiotok"]
 # A child's peak memory starts at that of the process that forked it, so a small one goes in between.
 _MEASURE = """
@@ -33,19 +32,19 @@ def run_python(arguments: list[str], folder: Path) -> tuple[float, float]:
     return time.perf_counter() - started, int(peak) / 1024
 
 
-def _table(name: str, commands: dict[str, list[str]], folder: Path, repeats: int) -> Iterator[list[str]]:
+def _table(name: str, commands: dict[str, list[str]], folder: Path, repeats: int) -> Iterator[Row]:
     turns = [[run_python(arguments, folder) for arguments in commands.values()] for _ in range(repeats)]
     for label, runs in zip(commands, zip(*turns, strict=True), strict=True):
         times, peaks = zip(*runs, strict=True)
-        yield [name, label, spread(list(times)), f"{max(peaks):.0f}"]
+        yield {"model": name, "command": label, "seconds": summary(times), "megabytes": round(max(peaks))}
 
 
-def rows(setting: Setting) -> Iterator[list[str]]:
+def rows(setting: Setting) -> Iterator[Row]:
     for name, case, _ in setting.cases(lambda case: case.has_weights):
         yield from _model_rows(setting, name, case)
 
 
-def _model_rows(setting: Setting, name: str, case: Case) -> Iterator[list[str]]:
+def _model_rows(setting: Setting, name: str, case: Case) -> Iterator[Row]:
     rate, folder = Tokenizer.load(name, "cpu").sample_rate, setting.folder
 
     def both_ways(length: str) -> dict[str, list[str]]:
@@ -56,7 +55,8 @@ def _model_rows(setting: Setting, name: str, case: Case) -> Iterator[list[str]]:
 
     soundfile.write(folder / "in.wav", recording(setting.audio, rate, 10.3), rate)
     commands = both_ways("10 s")
-    commands |= {f"transformers script to {way}, 10 s": ["-c", script] for way, script in case.scripts.items()}
+    if setting.takes("transformers"):
+        commands |= {f"transformers script to {way}, 10 s": ["-c", script] for way, script in case.scripts.items()}
     yield from _table(name, commands | {"`import torch`": ["-c", "import torch"]}, folder, setting.repeats)
     for index, length in enumerate(setting.minutes):
         soundfile.write(folder / "in.wav", np.tile(recording(setting.audio, rate, 60), length), rate)

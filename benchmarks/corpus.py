@@ -69,11 +69,12 @@ def _row(model: str, job: str, audio_seconds: float, seconds: float, peak: float
 
 def rows(setting: Setting) -> Iterator[list[str]]:
     for name, _, _ in setting.cases(lambda case: case.has_weights):
-        yield from _clip_rows(name, setting.audio, setting.folder, setting.clips)
+        yield from _clip_rows(name, setting)
 
 
-def _clip_rows(name: str, source: Path, folder: Path, clips: int) -> Iterator[list[str]]:
-    random, speech = np.random.default_rng(0), recording(source, _RATE, 300)
+def _clip_rows(name: str, setting: Setting) -> Iterator[list[str]]:
+    folder, clips = setting.folder, setting.clips
+    random, speech = np.random.default_rng(0), recording(setting.audio, _RATE, 300)
     lengths = random.integers(2 * _RATE, 15 * _RATE, clips)
     for each in ("clips", "tokens", "peer"):
         shutil.rmtree(folder / each, ignore_errors=True)
@@ -92,7 +93,7 @@ def _clip_rows(name: str, source: Path, folder: Path, clips: int) -> Iterator[li
     long = np.resize(speech, min(lengths.sum(), (900 if name == "mimi" else 10800) * _RATE))
     soundfile.write(folder / "long.wav", long, _RATE)
     yield _row(name, "one long file", len(long) / _RATE, *run_python([*command, "long.wav", "long.tok"], folder))
-    for workers, batch in _PEER_SETTINGS if name == "mimi" else ():
+    for workers, batch in _PEER_SETTINGS if name == "mimi" and setting.takes("transformers") else ():
         _, peak = run_python(["-c", _PEER_MAP, str(workers), str(batch)], folder)
         job = f"`datasets.map`, {'one process' if workers else 'a worker a core'}, batches of {batch}, without start-up"
         yield _row(name, job, lengths[::20].sum() / _RATE, float((folder / "peer/seconds").read_text()), peak)

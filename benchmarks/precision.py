@@ -1,34 +1,45 @@
-"""bfloat16 against float32, on 10 s."""
+"""Reduced precisions against audiotok in float32, on 10 s."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-import torch
 
 from audiotok import Tokenizer
-from audiotok.runtime.devices import has_fast_bfloat16
 from benchmarks.clips import recording
-from benchmarks.contender import Audiotok
+from benchmarks.compiled import REDUCED_RUNTIMES, compiled_peers
+from benchmarks.contender import Audiotok, Case, Peer, offered_precisions
+from benchmarks.results import OURS, Row, figures
 from benchmarks.setting import Setting
-from benchmarks.turns import take_turns
-from benchmarks.worker import workers
+from benchmarks.turns import Turns, take_turns
+from benchmarks.worker import Worker, workers
 
-COLUMNS = ["model", "gain in speed", "same tokens", "in the first codebook", "decoder's noise, dB"]
-_CONTENDERS = {"exact": Audiotok, "reduced": partial(Audiotok, precision="bfloat16")}
+_SECONDS = 10
 
 
-def rows(setting: Setting) -> Iterator[list[str]]:
-    if not has_fast_bfloat16(torch.device("cpu")):
-        return
+def rows(setting: Setting) -> Iterator[Row]:
     for name, case, model in setting.cases(lambda case: case.longest_seconds > 60):
-        waveform = recording(setting.audio, Tokenizer.load(model, "cpu").sample_rate, 10)
-        with workers(_CONTENDERS, model, case.codebooks) as contenders:
-            turns = take_turns(contenders, waveform, min(2, setting.repeats))
-            effects = ["", "", ""]
-            if case.has_weights:  # random ones say nothing of these
-                exact, reduced = (worker.run("decode", turns.codes["exact"])[1] for worker in contenders.values())
-                first = (turns.codes["exact"][0] == turns.codes["reduced"][0]).mean()
-                noise = 20 * np.log10((reduced - exact).std() / exact.std())
-                effects = [turns.agreement("exact", "reduced"), f"{first:.2%}", f"{noise:.0f}"]
-        yield [name, turns.lead("reduced", "exact"), *effects]
+        if not (reduced := _reduced(setting, case, model)):
+            continue
+        waveform = recording(setting.audio, Tokenizer.load(model, "cpu").sample_rate, _SECONDS)
+        with workers({OURS: Audiotok, **reduced}, model, case.codebooks) as contenders:
+            turns = take_turns(contenders, waveform, setting.repeats)
+            for who in reduced:
+                effects = _effects(contenders, turns, who) if case.has_weights else {}  # random ones say nothing
+                speeds = turns.speeds(who, _SECONDS)
+                yield {"model": name, "contender": who, **speeds, "gain": turns.lead(who, OURS), **effects}
+
+
+def _reduced(setting: Setting, case: Case, model: str) -> dict[str, Peer]:
+    precisions = [each for each in offered_precisions(model) if each != "float32"]
+    ours = {f"{OURS}, {each}": partial(Audiotok, precision=each) for each in precisions}
+    peers = setting.chosen(compiled_peers(case, REDUCED_RUNTIMES)) if case.has_weights else {}
+    return ours | {who: peer for who, peer in peers.items() if "bfloat16" in precisions or "bfloat16" not in who}
+
+
+def _effects(contenders: dict[str, Worker], turns: Turns, who: str) -> Row:
+    exact, rounded = (contenders[each].run("decode", turns.codes[OURS])[1] for each in (OURS, who))
+    first = (turns.codes[OURS][0] == turns.codes[who][0]).mean()
+    noise = 20 * np.log10((rounded - exact).std() / exact.std())
+    measured = figures([turns.agreement(who, OURS), first, noise])
+    return dict(zip(("same_tokens", "same_first_codebook", "noise_db"), measured, strict=True))

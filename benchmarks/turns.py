@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from audiotok.audio.blocks import Array
 from benchmarks.arithmetic import matrix_peak
+from benchmarks.results import DIRECTIONS, as_range, figures, summary
 from benchmarks.worker import Worker
 
-DIRECTIONS = ("encode", "decode")
 _BUDGET_SECONDS = 30
 _WARMING_SECONDS = 3  # a first call that takes longer counts, since its start-up is lost in it
 
@@ -24,14 +24,19 @@ class Turns:
     def median(self, who: str, direction: str) -> float:
         return statistics.median(self.seconds[who, direction])
 
-    def lead(self, who: str, over: str) -> str:
-        return ", ".join(f"{self.median(over, way) / self.median(who, way):.1f}x" for way in DIRECTIONS)
+    def speeds(self, who: str, audio_seconds: float) -> dict[str, list[float]]:
+        return {way: summary([audio_seconds / each for each in self.seconds[who, way]]) for way in DIRECTIONS}
 
-    def agreement(self, who: str, other: str) -> str:
-        return f"{(self.codes[who] == self.codes[other]).mean():.2%}"
+    def lead(self, who: str, over: str) -> list[float]:
+        return figures(self.median(over, way) / self.median(who, way) for way in DIRECTIONS)
+
+    def agreement(self, who: str, other: str) -> float:
+        return round(float((self.codes[who] == self.codes[other]).mean()), 4)
 
 
 def take_turns(workers: dict[str, Worker], waveform: Array, repeats: int) -> Turns:
+    for worker in workers.values():
+        worker.prepare(waveform)
     turns, started = Turns(), time.monotonic()
     for turn in range(repeats):
         for who, worker in workers.items():
@@ -51,6 +56,4 @@ def take_turns(workers: dict[str, Worker], waveform: Array, repeats: int) -> Tur
 
 def spread(values: list[float]) -> str:
     """The median, and the range of several."""
-    digits = 0 if min(values) >= 30 else 1 if min(values) >= 3 else 2
-    middle, low, high = (f"{each(values):.{digits}f}" for each in (statistics.median, min, max))
-    return f"{middle} ({low}-{high})" if len(values) > 1 else middle
+    return as_range(summary(values))

@@ -20,7 +20,18 @@ _contender: Contender
 def _start(build: Peer, model: str, codebooks: int) -> None:
     global _contender
     _contender = build(model, codebooks)
-    Path("/proc/self/clear_refs").write_text("5")  # forget the peak of converting weights for a peer
+    _forget_peak()
+
+
+def _prepare(waveform: Array) -> None:
+    if prepare := getattr(_contender, "prepare", None):
+        prepare(waveform)
+        _forget_peak()
+
+
+def _forget_peak() -> None:
+    """Leave out the memory that converting or compiling a peer's weights took."""
+    Path("/proc/self/clear_refs").write_text("5")
 
 
 def megabytes(file: str, field: str) -> float:
@@ -51,6 +62,10 @@ def _frame_times(direction: str, frames: list[Array]) -> Array:
 class Worker:
     def __init__(self, pool: ProcessPoolExecutor) -> None:
         self._pool = pool
+
+    def prepare(self, waveform: Array) -> None:
+        """Let a contender that is compiled for one length do that, off the clock."""
+        self._pool.submit(_prepare, waveform).result()
 
     def run(self, direction: str, data: Array) -> tuple[float, Array, float]:
         """Seconds, the result, and the peak memory so far in MB."""
