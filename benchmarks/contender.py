@@ -31,7 +31,7 @@ class TorchPeer:
     """A peer whose two directions go from tensors to tensors, so that they can also be exported."""
 
     model: torch.nn.Module
-    branches_on_data = False  # then only the older exporter, which traces a real call, can follow it
+    traced = False  # by torch's older exporter, which follows branches on data, but lacks some operators
     fails_in: tuple[str, ...] = ()  # runtimes that cannot take its export
     kept: Sequence[Tensor] = ()
 

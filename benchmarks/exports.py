@@ -59,4 +59,4 @@ def _export(build: type[TorchPeer], model: str, codebooks: int, waveform: Array,
     encoded = tuple(batched(each, 0) for each in peer.to_codes(*inputs))
     for name, function, example in ("encode", peer.to_codes, inputs), ("decode", peer.to_audio, encoded):
         direction = _Direction(peer.model, function).eval()
-        torch.onnx.export(direction, example, folder / f"{name}.onnx", dynamo=not peer.branches_on_data, verbose=False)
+        torch.onnx.export(direction, example, folder / f"{name}.onnx", dynamo=not peer.traced, verbose=False)

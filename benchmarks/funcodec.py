@@ -12,7 +12,7 @@ from benchmarks.random_weights import load_into, random_checkpoint, stored_setti
 class Funcodec(TorchPeer):
     """An unsegmented, normalising model, on the waveform or on magnitude and phase."""
 
-    branches_on_data = True
+    traced = True
 
     def __init__(self, model: str, codebooks: int) -> None:
         settings = stored_settings(model)

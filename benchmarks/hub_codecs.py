@@ -17,7 +17,7 @@ class Encodec(TorchPeer):
 
         self.model = load_into(EncodecModel(EncodecConfig(**stored_settings(model))), model)
         self.bandwidth = codebooks * self.model.config.frame_rate / 100
-        self.branches_on_data = self.model.config.chunk_length_s is not None
+        self.traced = self.model.config.chunk_length_s is not None
 
     def to_codes(self, waveform: Tensor) -> tuple[Tensor, ...]:
         audio = batched(waveform, 3).expand(-1, self.model.config.audio_channels, -1)

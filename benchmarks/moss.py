@@ -28,7 +28,7 @@ def _in_both_spellings(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.T
 
 
 class Moss(TorchPeer, StreamsAsMoshi):
-    branches_on_data = True
+    traced = True
 
     def __init__(self, model: str, codebooks: int) -> None:
         self.model = load_into(moss_model(stored_settings(model)), model, _in_both_spellings)

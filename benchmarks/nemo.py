@@ -56,6 +56,8 @@ def nemo_instance(fields: Settings) -> torch.nn.Module:
 class Nemo(TorchPeer):
     def __init__(self, model: str, codebooks: int) -> None:
         self.settings = settings = stored_settings(model)
+        # The newer exporter takes minutes on these networks, but the older one has no STFT.
+        self.traced = settings["audio_encoder"]["_target_"].endswith("HiFiGANEncoder")
         parts = {name: nemo_instance(settings[name]) for name in ("audio_encoder", "vector_quantizer", "audio_decoder")}
         if semantic := settings.get("semantic_codec"):
             parts["semantic_codec"] = torch.nn.ModuleDict({"audio_encoder": nemo_instance(semantic["audio_encoder"])})
