@@ -10,6 +10,7 @@ from audiotok import Tokenizer, Tokens
 from audiotok.audio.blocks import join, split
 from audiotok.checkpoints.loading import load_model
 from audiotok.nn.kernels import tuned
+from audiotok.nn.kernels.cuda import CudaBackend
 from audiotok.nn.kernels.onednn import tuned_kernels_work
 from audiotok.nn.layers.whole_clip import WholeClip
 from audiotok.nn.multipass import stage_cache
@@ -32,7 +33,7 @@ from tests.helpers import (
     use_blocks_of,
 )
 
-WITHOUT_DENSE_CONVOLUTIONS = ("compact-fsq", "compact-rvq", "compact-symexp", "moss", "rvq-vae")
+WITHOUT_DENSE_CONVOLUTIONS = ("compact-fsq", "compact-joined", "compact-rvq", "compact-symexp", "moss", "rvq-vae")
 
 
 @pytest.fixture(scope="module", params=TINY)
@@ -76,6 +77,12 @@ def test_random_blocks_equal_one_pass(codec, seed):
 def test_tuned_kernels_equal_plain_ones(codec):
     for layer, x in halves(codec, 50):
         assert_close(in_one_call(layer, x, TUNED), in_one_call(layer, x, PLAIN))
+
+
+@torch.inference_mode()
+def test_the_kernels_for_cuda_equal_plain_ones_on_a_cpu(codec):
+    for layer, x in halves(codec, 50):
+        assert_close(in_one_call(layer, x, CudaBackend()), in_one_call(layer, x, PLAIN))
 
 
 @pytest.mark.parametrize("method", FORCED_METHODS)

@@ -1,6 +1,6 @@
 """audiotok's own family: an STFT, gated ConvNeXt blocks on both sides of FSQ or RVQ, and an inverse STFT."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from typing import Literal
 
@@ -19,6 +19,7 @@ from audiotok.nn.layers.framing import WholeFrames
 from audiotok.nn.layers.linear import FixedLinear, Linear
 from audiotok.nn.layers.norms import LayerNorm
 from audiotok.nn.layers.padding import Padding, symmetric
+from audiotok.nn.layers.patches import Patch, Unpatch
 from audiotok.nn.layers.spectral import Istft, Stft, power, without_offset
 from audiotok.nn.quantizers import Fsq, Projected, Quantizer, Rvq, stored_codebook
 from audiotok.nn.stream import Chain, Layer, Map, Parallel, Residual
@@ -47,6 +48,12 @@ class Config:
     kernel: int = 5
     lookahead: Count = 2  # frames, in each block
     gain_points: int = 48
+    pad_mode: Literal["zeros", "reflect"] = "zeros"  # at the waveform's ends, where zeros turn a DC offset into a step
+    # So many frames are joined into one before the quantizer, with further blocks on each side of it.
+    joined_frames: int = 1
+    joined_blocks: Count = 0
+    joined_hidden: int = 512
+    joined_lookahead: Count = 1
     # The decoder's parts. All but the first of each are Vocos's.
     backbone: Literal["gated", "convnext", "resnet"] = "gated"
     head: Literal["gain_istft", "istft", "imdct_symexp", "imdct_cos"] = "gain_istft"
@@ -58,7 +65,8 @@ class Config:
     codebook_width: int = 80  # RVQ only
 
     def __post_init__(self) -> None:
-        if self.hop % 2 or self.lookahead >= self.kernel or min(self.levels, default=0) < 2 or self.gain_points < 2:
+        lookahead = max(self.lookahead, self.joined_lookahead if self.joined_blocks else 0)
+        if self.hop % 2 or lookahead >= self.kernel or min(self.levels, default=0) < 2 or self.gain_points < 2:
             raise AudiotokError("hop must be even, lookahead below kernel, and levels and gain_points at least 2")
         if self.adaptive_norm and self.backbone != "convnext":
             raise AudiotokError("adaptive_norm needs the convnext backbone")
@@ -72,13 +80,17 @@ def build(settings: Settings, weights: Weights) -> Codec:
     bins = config.hop + 1
     exact_window = torch.hann_window(2 * hop, dtype=torch.float64).sqrt()
     window = weights.constant(exact_window)
+    joined = config.joined_frames
+    latent_width = joined * width
     encoder = Chain(
-        WholeFrames(hop),
-        Stft(window, hop, symmetric(hop // 2)),
+        WholeFrames(joined * hop, config.pad_mode),
+        Stft(window, hop, symmetric(hop // 2, config.pad_mode)),
         without_offset(weights, exact_window, _OFFSET_DOUBLINGS),
         Map(_features),
         Linear(weights / "encoder.input", 3 * bins, width),
         _blocks(config, weights / "encoder", config.encoder_blocks),
+        Patch(joined) if joined > 1 else Chain(),
+        _joined_blocks(config, weights / "encoder"),
     )
     layout = (config.levels,) * config.codebooks if config.quantizer == "fsq" else None
     if layout:
@@ -89,13 +101,18 @@ def build(settings: Settings, weights: Weights) -> Codec:
         stages = (weights / "quantizer.codebooks" / index for index in range(config.codebooks))
         inner = Rvq([stored_codebook(stage, "rows", config.codebook_size, inner_width) for stage in stages])
     quantizer = Projected(
-        Linear(weights / "quantizer.input", width, inner_width),
+        Linear(weights / "quantizer.input", latent_width, inner_width),
         inner,
-        Linear(weights / "quantizer.output", inner_width, width),
+        Linear(weights / "quantizer.output", inner_width, latent_width),
     )
-    decoder = Chain(_backbone(config, weights / "decoder"), _head(config, weights / "decoder", window))
-    spec = CodecSpec(config.sample_rate, hop, quantizer.sizes, layout)
-    return Codec(spec, encoder, quantizer, decoder, width, decoder_keys=("decoder.",), settings=asdict(config))
+    decoder = Chain(
+        _joined_blocks(config, weights / "decoder"),
+        Unpatch(joined) if joined > 1 else Chain(),
+        _backbone(config, weights / "decoder"),
+        _head(config, weights / "decoder", window),
+    )
+    spec = CodecSpec(config.sample_rate, joined * hop, quantizer.sizes, layout)
+    return Codec(spec, encoder, quantizer, decoder, latent_width, decoder_keys=("decoder.",), settings=asdict(config))
 
 
 def _features(spectra: Tensor) -> Tensor:
@@ -107,27 +124,34 @@ def _features(spectra: Tensor) -> Tensor:
 
 
 def _blocks(config: Config, weights: Weights, count: int) -> Layer:
-    width = config.width
-    past = config.kernel - 1 - config.lookahead
+    shape = config.width, config.hidden, config.kernel, config.lookahead
+    blocks = (_block(weights / "blocks" / index, *shape) for index in range(count))
+    return Chain(*blocks, LayerNorm(weights / "norm", config.width, _NORM_EPS))
+
+
+def _joined_blocks(config: Config, weights: Weights) -> Layer:
+    shape = config.joined_frames * config.width, config.joined_hidden, config.kernel, config.joined_lookahead
+    return Chain(*(_block(weights / "joined" / index, *shape) for index in range(config.joined_blocks)))
+
+
+def _block(weights: Weights, width: int, hidden: int, kernel: int, lookahead: int) -> Layer:
+    """Return a gated ConvNeXt block. A new one passes its input on unchanged."""
+    past = kernel - 1 - lookahead
 
     def near_identity(shape: Shape) -> Tensor:
-        return fan_in_uniform(shape) / 2 + torch.eye(config.kernel)[past]
+        return fan_in_uniform(shape) / 2 + torch.eye(kernel)[past]
 
-    padding = Padding(past, config.lookahead)
-    blocks = [
-        Residual(
-            LayerNorm(block / "norm", width, _NORM_EPS),
-            Conv(block / "mix", width, width, config.kernel, padding, groups=width, bias=False, init=near_identity),
-            gated(
-                Linear(block / "gate", width, config.hidden, bias=False),
-                Gelu(),
-                Linear(block / "up", width, config.hidden, bias=False),
-            ),
-            Linear(block / "down", config.hidden, width, bias=False, init=torch.zeros),
-        )
-        for block in (weights / "blocks" / index for index in range(count))
-    ]
-    return Chain(*blocks, LayerNorm(weights / "norm", width, _NORM_EPS))
+    padding = Padding(past, lookahead)
+    return Residual(
+        LayerNorm(weights / "norm", width, _NORM_EPS),
+        Conv(weights / "mix", width, width, kernel, padding, groups=width, bias=False, init=near_identity),
+        gated(
+            Linear(weights / "gate", width, hidden, bias=False),
+            Gelu(),
+            Linear(weights / "up", width, hidden, bias=False),
+        ),
+        Linear(weights / "down", hidden, width, bias=False, init=torch.zeros),
+    )
 
 
 def _backbone(config: Config, weights: Weights) -> Layer:
@@ -174,6 +198,30 @@ def _spectrum(parts: Tensor, log_gain: Tensor) -> Tensor:
     return torch.complex(real * gain, imaginary * gain)
 
 
+def inherit(settings: Settings, trained: Mapping[str, Tensor], fresh: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the starting weights of a model of another shape: the trained ones wherever they fit.
+
+    A model that joins frames starts by giving each of them the trained model's leading digits. From random projections
+    it would lose the waveform's phase, and not find it again.
+    """
+    tensors = {
+        key: trained[key] if key in trained and trained[key].shape == new.shape else new for key, new in fresh.items()
+    }
+    config = parse(Config, settings)
+    joined = config.joined_frames
+    digits, spare = divmod(len(fresh["quantizer.input.bias"]), joined)
+    into, out_of = (trained[f"quantizer.{side}.weight"].float() for side in ("input", "output"))
+    if spare or digits > len(into) or into.shape[1] != config.width:
+        return tensors
+    order = torch.arange(joined * digits).view(joined, digits).T.flatten()  # every codebook covers all the frames
+    return tensors | {
+        "quantizer.input.weight": torch.block_diag(*[into[:digits]] * joined)[order],
+        "quantizer.input.bias": trained["quantizer.input.bias"][:digits].repeat(joined)[order],
+        "quantizer.output.weight": torch.block_diag(*[out_of[:, :digits]] * joined)[:, order].contiguous(),
+        "quantizer.output.bias": trained["quantizer.output.bias"].repeat(joined),
+    }
+
+
 def recognises(settings: Settings, keys: Collection[str]) -> bool:
     """Whether the config names this family."""
     return settings.get("model_type") == "compact"
@@ -190,5 +238,7 @@ FAMILY = Family(
         "compact-resnet": {**_TINY, "backbone": "resnet", "head": "imdct_cos", "codebooks": 4},
         "compact-symexp": {**_TINY, "head": "imdct_symexp", "codebooks": 4},
         "compact-rvq": {**_TINY, "quantizer": "rvq", "codebooks": 3, "codebook_size": 16, "codebook_width": 6},
+        "compact-joined": {**_TINY, "codebooks": 4, "joined_frames": 3, "joined_blocks": 1, "pad_mode": "reflect"},
     },
+    inherit=inherit,
 )

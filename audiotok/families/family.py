@@ -23,6 +23,8 @@ class Family:
     tiny: Mapping[str, Settings]  # small configs, each of which runs through the tests that all families share
     # Picks out the codec's tensors and gives them the keys that `build` asks for, with no arithmetic.
     select: Callable[[Mapping[str, Tensor]], dict[str, Tensor]] = dict
+    # From a new config, a trained model's tensors and the new model's, to those that its training starts from.
+    inherit: Callable[[Settings, Mapping[str, Tensor], Mapping[str, Tensor]], dict[str, Tensor]] | None = None
 
 
 def renamed(tensors: Mapping[str, Tensor], substitutions: Mapping[str, str]) -> dict[str, Tensor]:

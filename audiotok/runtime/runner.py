@@ -20,6 +20,7 @@ from audiotok.errors import AudiotokError, log
 from audiotok.limits import MAX_FRAMES
 from audiotok.nn.codec import Codec
 from audiotok.nn.kernels.backend import Backend
+from audiotok.nn.kernels.cuda import CudaBackend
 from audiotok.nn.kernels.onednn import tuned_kernels_work
 from audiotok.nn.kernels.tuned import TunedBackend
 from audiotok.nn.state import State, UnequalClips, batch_key, stack_states, unstack_states
@@ -78,10 +79,10 @@ class Runner:
         self.spec = self.codec.spec
         self.device = device
         self._differentiable = differentiable
-        may_tune = device.type == "cpu" and not differentiable and os.environ.get(KERNELS_VARIABLE) != "plain"
-        self.tuned = may_tune and tuned_kernels_work()
+        may_tune = not differentiable and os.environ.get(KERNELS_VARIABLE) != "plain"
+        self.tuned = may_tune and device.type == "cpu" and tuned_kernels_work()
         check_precision(precision, device, tuned=self.tuned)
-        _choose_backends(self.codec, precision, tuned=self.tuned)
+        _choose_backends(self.codec, precision, tuned=self.tuned, cuda=may_tune and device.type == "cuda")
         self._block_frames = {
             encoding: MAX_FRAMES if differentiable else self._frames_in(block_seconds(device, encoding=encoding))
             for encoding in (True, False)
@@ -210,11 +211,13 @@ def all_or_error(outcomes: Iterable[list[Block] | AudiotokError]) -> list[list[B
     return results
 
 
-def _choose_backends(codec: Codec, precision: Precision, *, tuned: bool) -> None:
+def _choose_backends(codec: Codec, precision: Precision, *, tuned: bool, cuda: bool) -> None:
     """Give each part its backend. Only the networks take a reduced precision: the search for codes never does."""
 
     def backend(dtype: torch.dtype, points: int) -> Backend:
-        return TunedBackend(dtype, points if dtype == torch.float32 else 0) if tuned else Backend(dtype)
+        if tuned:
+            return TunedBackend(dtype, points if dtype == torch.float32 else 0)
+        return CudaBackend(dtype) if cuda else Backend(dtype)
 
     codec.encoder.use(backend(getattr(torch, precision), _ENCODING_POINTS))
     codec.quantizer.use(backend(torch.float32, 0))

@@ -24,9 +24,12 @@ class DataConfig:
     narrowband: float = 0.1
     mixed: float = 0.05
     silenced: float = 0.06
+    sped: float = 0.0  # played up to a sixth faster or slower, which makes new voices
+    tones: float = 0.0  # replaced by sines
 
     def __post_init__(self) -> None:
-        shares = [self.held_out, self.quiet, self.narrowband, self.mixed, self.silenced, *self.shares.values()]
+        changed = [self.quiet, self.narrowband, self.mixed, self.silenced, self.sped, self.tones]
+        shares = [self.held_out, *changed, *self.shares.values()]
         if not all(type(share) in (int, float) and 0 <= share <= 1 for share in shares) or self.held_out == 1:
             raise AudiotokError("every share under data must be from 0 to 1, and held_out below 1")
         if not 0.1 <= self.clip_seconds <= 60:
@@ -149,7 +152,7 @@ class OptimiserConfig:
 class TrainConfig:
     """Holds a whole training config. A run resumes only under an equal one."""
 
-    model: dict[str, Any] = field(default_factory=dict)  # a new model's config, as its family's checkpoints have it
+    model: dict[str, Any] = field(default_factory=dict)  # a new model's config, or changes to that of `init`
     freeze_encoder: bool = False  # and the quantizer, so that the tokens keep their meaning
     data: DataConfig = field(default_factory=DataConfig)
     loss: LossConfig = field(default_factory=LossConfig)

@@ -3,12 +3,12 @@
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,9 +25,10 @@ from audiotok.system.files import PathLike, check_exists
 from audiotok.system.remote import local_or_url
 from audiotok.train.budget import Budget
 from audiotok.train.config import TrainConfig
-from audiotok.train.data.batches import Batches
+from audiotok.train.data.batches import Batch, Batches
 from audiotok.train.data.corpus import Corpus
 from audiotok.train.data.fingerprint import FINGERPRINT_BYTES, fingerprint
+from audiotok.train.data.loader import drawn_ahead
 from audiotok.train.distributed import ProcessGroup
 from audiotok.train.losses.discriminator_schedule import DiscriminatorSchedule
 from audiotok.train.outcome import DECIMALS, HeldOut, Outcome
@@ -111,10 +112,18 @@ def _trainer(config: TrainConfig, init: str | None, group: ProcessGroup) -> tupl
                 settings = {"model_type": "compact", **settings}
             settings = find_family(settings).build(settings, weights).settings or settings
         return Trainer(settings, weights.taken, config, group, fresh=True), None
-    if config.model:
-        raise UsageError("`init` takes its shape from the checkpoint; remove model from the config")
     model = load_model(init, torch.device("cpu"))
-    return Trainer(model.codec.settings or model.settings, model.tensors, config, group, fresh=False), model.vocabulary
+    settings = model.codec.settings or model.settings
+    if not config.model:
+        return Trainer(settings, model.tensors, config, group, fresh=False), model.vocabulary
+    family = find_family(settings)
+    if not family.inherit or config.freeze_encoder:
+        raise UsageError("`init` takes its shape from the checkpoint; remove model from the config")
+    weights = Weights()
+    with blame("the config's model"):
+        settings = family.build(settings | config.model, weights).settings or {}
+    tensors = family.inherit(settings, model.tensors, weights.taken)
+    return Trainer(settings, tensors, config, group, fresh=True), model.vocabulary
 
 
 @dataclass
@@ -144,11 +153,12 @@ class _Run:
         bad_steps = 0
         if position.step == 0:
             position.scores_before = self._validate()
+        batches = drawn_ahead(self.batches, config.seed, position.step, self.group)
         while (spent := budget.spent(position)) < 1:
             warmup = (position.step + 1) / (schedule.warmup_steps + 1)
             decay = (1 - spent) / schedule.decay_share
             rate = peak_rate * min(1, warmup, decay)
-            terms = self._step(rate, discriminators)
+            terms = self._step(batches, rate, discriminators)
             bad_steps = 0 if terms else bad_steps + 1
             if bad_steps >= _MAX_BAD_STEPS:
                 raise AudiotokError("training has diverged; lower optimiser.learning_rate and start again")
@@ -170,10 +180,12 @@ class _Run:
         self.folder.drop_cache()
         return position.outcome()
 
-    def _step(self, rate: float, discriminators: DiscriminatorSchedule) -> dict[str, float] | None:
+    def _step(
+        self, batches: Iterator[Batch], rate: float, discriminators: DiscriminatorSchedule
+    ) -> dict[str, float] | None:
         position = self.position
         started = time.monotonic()
-        batch = self.batches.draw(np.random.default_rng([self.config.seed, position.step, self.group.rank + 1]))
+        batch = next(batches)
         discriminator_step = discriminators.next_step(position)
         terms = self.trainer.step(batch, position.step, rate, discriminator_step)
         # All processes go by the main process's clock, so that they stop at the same step.

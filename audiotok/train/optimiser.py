@@ -1,5 +1,7 @@
 """Muon for the matrices and Adam for the rest, or Adam for all."""
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor
 
@@ -36,19 +38,28 @@ class Optimiser:
         if finite:
             self._adam.param_groups[0]["lr"] = learning_rate
             self._adam.step()
+            by_shape = defaultdict(list)
             for key, matrix in self._matrices.items():
                 if matrix.grad is not None:
-                    self._muon(matrix, matrix.grad, self._momenta[key], learning_rate)
+                    by_shape[matrix.shape].append(key)
+            for keys in by_shape.values():
+                self._muon(keys, learning_rate)
         for parameter in self._parameters.values():
             parameter.grad = None
         return finite
 
-    def _muon(self, matrix: Tensor, gradient: Tensor, momentum: Tensor, learning_rate: float) -> None:
-        momentum.lerp_(gradient, 1 - _MOMENTUM)
-        direction = gradient.lerp_(momentum, _MOMENTUM).flatten(1)
-        update = _orthogonalised(direction.to(self._dtype)).reshape(matrix.shape)
-        matrix.mul_(1 - learning_rate * self._config.weight_decay)
-        matrix.add_(update.float(), alpha=-learning_rate * _UPDATE_RMS * max(direction.shape) ** 0.5)
+    def _muon(self, keys: list[str], learning_rate: float) -> None:
+        """Update matrices of one shape together, since a GPU would spend its time on starting small kernels."""
+        matrices = [self._matrices[key] for key in keys]
+        momenta = [self._momenta[key] for key in keys]
+        gradients = [matrix.grad for matrix in matrices if matrix.grad is not None]
+        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+        torch._foreach_lerp_(gradients, momenta, _MOMENTUM)
+        directions = torch.stack(gradients).flatten(2)
+        updates = _orthogonalised(directions.to(self._dtype)).float().contiguous().view(-1, *matrices[0].shape)
+        torch._foreach_mul_(matrices, 1 - learning_rate * self._config.weight_decay)
+        size = -learning_rate * _UPDATE_RMS * max(directions.shape[1:]) ** 0.5
+        torch._foreach_add_(matrices, updates.unbind(), alpha=size)
 
     def state(self) -> dict[str, Tensor]:
         """Return the parameters and their moments, which is all that `restore` needs."""
@@ -74,15 +85,15 @@ def _is_matrix(tensor: Tensor) -> bool:
     return tensor.ndim > 1 and min(len(tensor), tensor[0].numel()) >= _MIN_MATRIX_SIDE
 
 
-def _orthogonalised(matrix: Tensor) -> Tensor:
-    """Return the matrix with its singular values pushed towards 1, by Newton-Schulz iteration."""
-    if len(matrix) > matrix.shape[1]:
-        return _orthogonalised(matrix.T.contiguous()).T
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    """Return a batch of matrices with their singular values pushed towards 1, by Newton-Schulz iteration."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonalised(matrices.mT.contiguous()).mT
     linear, cubic, quintic = _NEWTON_SCHULZ
-    matrix = matrix / (matrix.float().norm() + 1e-12)
+    matrices = matrices / (matrices.float().norm(dim=(1, 2), keepdim=True) + 1e-12).to(matrices.dtype)
     for _ in range(_ITERATIONS):
-        gram = matrix @ matrix.T
-        polynomial = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        polynomial.diagonal().add_(linear)
-        matrix = polynomial @ matrix
-    return matrix
+        gram = matrices @ matrices.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        polynomial.diagonal(dim1=1, dim2=2).add_(linear)
+        matrices = polynomial @ matrices
+    return matrices

@@ -1,7 +1,5 @@
 """One step of training, and scoring the model as it stands."""
 
-from collections import defaultdict
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -60,7 +58,9 @@ class Trainer:
         random = np.random.default_rng([self._config.seed, number])  # the same in every process
         torch.manual_seed(int(random.integers(2**31)))
         arrays = batch.audio, batch.gain, self._kept_codebooks(len(batch.audio), random)
-        audio, gain, kept = (torch.from_numpy(each).to(self._device) for each in arrays)
+        audio, gain, kept = (
+            torch.as_tensor(each).to(self._device, non_blocking=self._device.type == "cuda") for each in arrays
+        )
         precision = torch.autocast(self._device.type, torch.bfloat16, enabled=self.uses_bfloat16)
         with precision:
             decoded, others = self._parallel(audio, gain, kept)
@@ -73,26 +73,27 @@ class Trainer:
             return None
         if not self._config.freeze_encoder:
             self._codebooks.update(self.model.assignments)
-        return {"loss": sum(terms.values()), **terms, **{name: term.item() for name, term in others.items()}}
+        values = {name: term.item() for name, term in (terms | others).items()}  # reading one waits for the GPU
+        return {"loss": sum(values[name] for name in terms), **values}
 
     def _terms(self, decoded: Tensor, audio: Tensor) -> dict[str, Tensor]:
         return {name: term for loss in self._losses for name, term in loss(decoded, audio).items()}
 
-    def _reconstruction(self, decoded: Tensor, audio: Tensor) -> tuple[dict[str, float], Tensor]:
+    def _reconstruction(self, decoded: Tensor, audio: Tensor) -> tuple[dict[str, Tensor], Tensor]:
         """Return the reconstruction terms, and their gradient with respect to `decoded`.
 
         A CPU takes a few clips at a time, so that their spectra stay in cache.
         """
         cached_clips = max(1, _CACHED_SAMPLES * torch.get_num_threads() // audio.shape[1])
         clips = cached_clips if self._device.type == "cpu" else len(audio)
-        totals: defaultdict[str, float] = defaultdict(float)
+        totals: dict[str, Tensor] = {}
         gradients: list[Tensor] = []
         for ours, theirs in zip(decoded.split(clips), audio.split(clips), strict=True):
             terms = self._terms(ours.requires_grad_(), theirs)
             share = len(ours) / len(audio)
             gradients += torch.autograd.grad(share * torch.stack(list(terms.values())).sum(), ours)
             for name, term in terms.items():
-                totals[name] += share * term.item()
+                totals[name] = totals.get(name, 0) + share * term.detach()
         return totals, torch.cat(gradients)
 
     def _kept_codebooks(self, clips: int, random: np.random.Generator) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +19,14 @@ Conv1dKernel = Callable[[Tensor, bool], Tensor]  # its second argument says that
 Cell = Literal["lstm", "gru"]
 RecurrentKernel = Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]]  # from rows and hidden states to the same
 PositionScores = Callable[[slice, slice], Tensor]  # from some heads and queries, to what is added to their scores
+
+
+class Product(Protocol):
+    def __call__(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
+        """Return `x @ weight.T + bias + addend`. It may overwrite `addend`."""
+
+
+MakeProduct = Callable[[Tensor, Tensor | None], Product]  # from a weight and a bias
 
 FEW_CHANNELS = 2  # a convolution with so few inputs or outputs touches the waveform, or is depthwise
 _BAND_ROWS = 256  # queries whose scores exist at once

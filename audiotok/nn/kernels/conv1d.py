@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from audiotok.nn.kernels import toom_cook
-from audiotok.nn.kernels.backend import FEW_CHANNELS, Arrange, Conv1dKernel, Conv1dShape, as_one_matrix
-from audiotok.nn.kernels.onednn import PackedConvolution, PackedLinear
+from audiotok.nn.kernels.backend import FEW_CHANNELS, Arrange, Conv1dKernel, Conv1dShape, MakeProduct, as_one_matrix
+from audiotok.nn.kernels.onednn import PackedConvolution
 
 # Counts of the weights in one tap's matrix.
 _WIDE = 1 << 16  # from here a product for each tap is as fast as a direct convolution, and needs no layout per shape
@@ -19,14 +19,17 @@ _Method = Callable[[Tensor, int], Tensor]  # from rows [time, inputs] and a coun
 
 
 class TunedConv1d:
-    """Computes a convolution with a stride of 1, or reshaped to that, as a sum of matrix products on shifted views."""
+    """Computes a convolution with a stride of 1, or reshaped to that, as a sum of matrix products on shifted views.
+
+    Narrow layers take the `direct` kernel, if there is one.
+    """
 
     def __init__(
-        self, arrange: Arrange, shape: Conv1dShape, dtype: torch.dtype, points: int, direct: Conv1dKernel
+        self, arrange: Arrange, shape: Conv1dShape, product: MakeProduct, points: int, direct: Conv1dKernel | None
     ) -> None:
         self._arrange = arrange
         self._shape = shape
-        self._dtype = dtype
+        self._product = product
         self._direct = direct
         self._inputs = shape.inputs
         self._reach = (shape.taps - 1) * shape.dilation
@@ -37,6 +40,7 @@ class TunedConv1d:
     def __call__(self, x: Tensor, live: bool) -> Tensor:
         method = self._method(None if live else self._form)
         if not method:
+            assert self._direct
             return self._direct(x, live)
         # The clips of a batch run end to end, and the outputs that straddle two of them are dropped.
         rows = x.reshape(-1, self._inputs)
@@ -51,21 +55,23 @@ class TunedConv1d:
         # oneDNN works on 16 channels at once, so it wastes most of its effort on a waveform.
         if shape.inputs <= FEW_CHANNELS:
             return self._on_copied_windows()
-        if shape.outputs > FEW_CHANNELS and not form and shape.inputs * shape.outputs < _WIDE:
+        if self._direct and shape.outputs > FEW_CHANNELS and not form and shape.inputs * shape.outputs < _WIDE:
             return None
         weight, bias = self._arrange()
         taps = weight.unflatten(2, (shape.taps, shape.stride)).permute(2, 0, 3, 1).flatten(2)  # [taps, outputs, inputs]
         if shape.outputs <= FEW_CHANNELS:
             return self._with_shifted_outputs(taps, bias)
-        return self._toom_cook(form, taps, bias) if form else _ShiftedProducts(taps, bias, shape.dilation, self._dtype)
+        return (
+            self._toom_cook(form, taps, bias) if form else _ShiftedProducts(taps, bias, shape.dilation, self._product)
+        )
 
     def _on_copied_windows(self) -> _Method:
-        product = PackedLinear(*as_one_matrix(self._arrange()), self._dtype)
+        product = self._product(*as_one_matrix(self._arrange()))
         starts = range(0, self._reach + 1, self._shape.dilation)
         return lambda rows, count: product(torch.cat([rows.narrow(0, start, count) for start in starts], dim=1))
 
     def _with_shifted_outputs(self, taps: Tensor, bias: Tensor | None) -> _Method:
-        product = PackedLinear(taps.flatten(0, 1), None, self._dtype)
+        product = self._product(taps.flatten(0, 1), None)
         shape = self._shape
 
         def shifted(rows: Tensor, count: int) -> Tensor:
@@ -90,7 +96,7 @@ class TunedConv1d:
                 return form.interpolate(results.view(-1, shape.outputs), step)[:count]
 
             return in_one_call
-        products = [_ShiftedProducts(*each, step, self._dtype) for each in zip(weight, biases, strict=True)]
+        products = [_ShiftedProducts(*each, step, self._product) for each in zip(weight, biases, strict=True)]
 
         def point_by_point(rows: Tensor, count: int) -> Tensor:
             runs = -(-count // (form.outputs * step))
@@ -104,9 +110,9 @@ class TunedConv1d:
 class _ShiftedProducts:
     """One product for each of `taps` [taps, outputs, inputs], on a shifted view of the rows."""
 
-    def __init__(self, taps: Tensor, bias: Tensor | None, dilation: int, dtype: torch.dtype) -> None:
-        self._first = PackedLinear(taps[0], bias, dtype)
-        self._others = [PackedLinear(each, None, dtype) for each in taps[1:]]
+    def __init__(self, taps: Tensor, bias: Tensor | None, dilation: int, product: MakeProduct) -> None:
+        self._first = product(taps[0], bias)
+        self._others = [product(each, None) for each in taps[1:]]
         self._dilation = dilation
 
     def __call__(self, rows: Tensor, count: int) -> Tensor:

@@ -5,6 +5,7 @@ on any number of threads.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -56,7 +57,7 @@ class TunedBackend(Backend):
         direct = super().conv1d(arrange, shape)
         if not shape.reshapes or shape.taps == 1:
             return direct
-        return TunedConv1d(arrange, shape, self.conv1d_dtype(shape), self._points, direct)
+        return TunedConv1d(arrange, shape, partial(PackedLinear, dtype=self.conv1d_dtype(shape)), self._points, direct)
 
     def conv2d(self, arrange: Arrange, shape: Conv2dShape, bins: int) -> Kernel:
         return tuned_conv2d(arrange, shape, bins, self.dtype) or super().conv2d(arrange, shape, bins)

@@ -8,7 +8,7 @@ from torch import Tensor
 from audiotok.audio.blocks import Array
 from audiotok.limits import check_window
 from audiotok.nn.layers.activations import Activation
-from audiotok.nn.layers.padding import Padding, fill_edges, pad_clips, pad_rows
+from audiotok.nn.layers.padding import Padding, PadMode, fill_edges, pad_clips, pad_rows
 from audiotok.nn.multipass.layers import CircularPad
 from audiotok.nn.state import State, UnequalClips
 from audiotok.nn.stream import Chain, Layer, join_rows
@@ -100,10 +100,10 @@ def framer(size: int, hop: int, padding: Padding, pre_activation: Activation | N
 
 
 class WholeFrames(Framer):
-    """Appends zeros up to a multiple of `hop`."""
+    """Pads the end up to a multiple of `hop`."""
 
-    def __init__(self, hop: int) -> None:
-        super().__init__(hop, hop, Padding(whole_hops=True))
+    def __init__(self, hop: int, mode: PadMode = "zeros") -> None:
+        super().__init__(hop, hop, Padding(mode=mode, whole_hops=True))
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
         rows = super().__call__(x, state, final)

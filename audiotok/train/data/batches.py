@@ -1,12 +1,15 @@
 """Held-out clips, and random training batches that depend only on the seed and the step."""
 
 import hashlib
+import math
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+import soxr
 
-from audiotok.audio.blocks import Array
+from audiotok.audio.blocks import Array, Block
 from audiotok.errors import AudiotokError, blame, log
 from audiotok.tokens.spec import CodecSpec
 from audiotok.train.config import DataConfig
@@ -17,17 +20,19 @@ _VALIDATION_SECONDS = 4
 _USUAL_GAIN_DB = (-12, 14)
 _QUIET_GAIN_DB = (-42, -12)
 _NARROWEST_HZ = 3400
+_SPEEDS = (0.85, 1.18)
+_LOWEST_TONE_HZ = 40
+_TONE_AMPLITUDES = (0.03, 0.16)
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     """Holds one step's clips, and a random gain for each.
 
     The model gets `audio * gain`. Its output is divided by `gain`, so quiet clips count as much as loud ones.
     """
 
-    audio: Array  # [clips, samples]
-    gain: Array  # [clips, 1]
+    audio: Block  # [clips, samples]
+    gain: Block  # [clips, 1]
 
 
 def clip_samples(config: DataConfig, spec: CodecSpec) -> int:
@@ -73,12 +78,26 @@ class Batches:
 
     def _clip(self, random: np.random.Generator) -> Array:
         excerpt = self.training[np.searchsorted(self._cumulative, random.random() * self._cumulative[-1])]
-        start = int(random.integers(max(0, excerpt.samples - self._length) + 1))
-        return self._corpus.read(excerpt, start, self._length) * np.float32(random.choice([-1, 1]))
+        speed = random.uniform(*_SPEEDS) if random.random() < self._config.sped else 1
+        length = math.ceil(self._length * speed)
+        start = int(random.integers(max(0, excerpt.samples - length) + 1))
+        clip = self._corpus.read(excerpt, start, length) * np.float32(random.choice([-1, 1]))
+        return clip if speed == 1 else soxr.resample(clip, length, self._length, "MQ")
+
+    def _tones(self, random: np.random.Generator) -> Array:
+        """Return one to three sines, each steady or gliding, which recordings hold too few of."""
+        rate = self._corpus.sample_rate
+        clip = np.zeros(self._length, np.float32)
+        for _ in range(random.choice([1, 1, 2, 3])):
+            hertz = _LOWEST_TONE_HZ + (0.4 * rate - _LOWEST_TONE_HZ) * random.random() ** 2
+            glide = random.choice([0, 0, 1]) * random.uniform(-0.1, 0.1)
+            cycles = np.cumsum(np.linspace(hertz, hertz * (1 + glide), self._length)) / rate + random.random()
+            clip += random.uniform(*_TONE_AMPLITUDES) * np.sin(2 * np.pi * (cycles % 1).astype(np.float32))
+        return clip
 
     def _varied(self, random: np.random.Generator) -> Array:
         config = self._config
-        clip = self._clip(random)
+        clip = self._tones(random) if random.random() < config.tones else self._clip(random)
         if random.random() < config.mixed:
             clip += self._clip(random) * random.uniform(0.05, 1)
         if random.random() < config.narrowband:
