@@ -46,7 +46,7 @@ CodesOnly = Annotated[
 ]
 Device = Annotated[str, Option("--device", metavar="auto|cpu|cuda|mps", help="Where the model runs.")]
 Precision = Annotated[
-    Literal["float32", "bfloat16"], Option(help="bfloat16 is faster where the hardware has it, and changes tokens.")
+    Literal["float32", "bfloat16", "int8"], Option(help="bfloat16 and int8 are faster, and change tokens.")
 ]
 AudioRoot = Annotated[str | None, Option(metavar="DIR", help="Where a manifest's relative paths start.")]
 Column = Annotated[

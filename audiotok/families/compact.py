@@ -16,7 +16,7 @@ from audiotok.nn.codec import Codec
 from audiotok.nn.layers.activations import Gelu
 from audiotok.nn.layers.conv import Conv
 from audiotok.nn.layers.framing import WholeFrames
-from audiotok.nn.layers.linear import FixedLinear, Linear
+from audiotok.nn.layers.linear import FixedLinear, Linear, SpectralLinear
 from audiotok.nn.layers.norms import LayerNorm
 from audiotok.nn.layers.padding import Padding, symmetric
 from audiotok.nn.layers.patches import Patch, Unpatch
@@ -87,7 +87,7 @@ def build(settings: Settings, weights: Weights) -> Codec:
         Stft(window, hop, symmetric(hop // 2, config.pad_mode)),
         without_offset(weights, exact_window, _OFFSET_DOUBLINGS),
         Map(_features),
-        Linear(weights / "encoder.input", 3 * bins, width),
+        SpectralLinear(weights / "encoder.input", 3 * bins, width),
         _blocks(config, weights / "encoder", config.encoder_blocks),
         Patch(joined) if joined > 1 else Chain(),
         _joined_blocks(config, weights / "encoder"),
@@ -177,7 +177,7 @@ def _head(config: Config, weights: Weights, window: Tensor) -> Layer:
         Linear(weights / "gain", width, config.gain_points, init=torch.zeros),
         FixedLinear(weights.constant(_GAIN_RANGE * _interpolation(config.gain_points, bins))),
     )
-    parts = Linear(weights / "spectrum", width, 2 * bins)
+    parts = SpectralLinear(weights / "spectrum", width, 2 * bins)
     return Chain(Parallel(parts, log_gain, merge=_spectrum), Istft(window, hop, trim=hop // 2))
 
 

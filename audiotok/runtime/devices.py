@@ -64,7 +64,12 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 def check_precision(precision: str, device: torch.device, *, tuned: bool) -> None:
     if precision not in get_args(Precision):
-        raise UsageError(f"the precision must be {' or '.join(get_args(Precision))}, not {precision!r}")
+        raise UsageError(f"the precision must be one of {', '.join(get_args(Precision))}, not {precision!r}")
+    if precision == "int8" and not tuned:
+        raise UsageError(
+            f"int8 would be no faster on this {device.type}; it needs `device='cpu'` and an x86 CPU with AVX2, "
+            "so leave out `precision`"
+        )
     if precision == "bfloat16" and not (has_fast_bfloat16(device) and (tuned or device.type == "cuda")):
         raise UsageError(
             f"bfloat16 would be no faster on this {device.type}; it needs a CPU with AVX-512 BF16 or a CUDA card "

@@ -21,6 +21,7 @@ from audiotok.limits import MAX_FRAMES
 from audiotok.nn.codec import Codec
 from audiotok.nn.kernels.backend import Backend
 from audiotok.nn.kernels.cuda import CudaBackend
+from audiotok.nn.kernels.int8 import Int8Backend
 from audiotok.nn.kernels.onednn import tuned_kernels_work
 from audiotok.nn.kernels.tuned import TunedBackend
 from audiotok.nn.state import State, UnequalClips, batch_key, stack_states, unstack_states
@@ -214,14 +215,17 @@ def all_or_error(outcomes: Iterable[list[Block] | AudiotokError]) -> list[list[B
 def _choose_backends(codec: Codec, precision: Precision, *, tuned: bool, cuda: bool) -> None:
     """Give each part its backend. Only the networks take a reduced precision: the search for codes never does."""
 
-    def backend(dtype: torch.dtype, points: int) -> Backend:
+    def in_float(dtype: torch.dtype, points: int) -> Backend:
         if tuned:
             return TunedBackend(dtype, points if dtype == torch.float32 else 0)
         return CudaBackend(dtype) if cuda else Backend(dtype)
 
-    codec.encoder.use(backend(getattr(torch, precision), _ENCODING_POINTS))
-    codec.quantizer.use(backend(torch.float32, 0))
-    codec.decoder.use(backend(getattr(torch, precision), _DECODING_POINTS))
+    codec.quantizer.use(in_float(torch.float32, 0))
+    for network, points in ((codec.encoder, _ENCODING_POINTS), (codec.decoder, _DECODING_POINTS)):
+        if precision == "int8":
+            network.use(Int8Backend(points, convolutions=network is codec.encoder))
+        else:
+            network.use(in_float(getattr(torch, precision), points))
 
 
 def _is_finite(x: Tensor, state: State) -> list[bool]:

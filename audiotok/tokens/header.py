@@ -13,7 +13,7 @@ from audiotok.tokens.spec import MAX_PADDED_FRAMES, Segments
 
 FORMAT_VERSION = 2  # the newest that can be read; a file states the oldest that can express it
 
-Precision = Literal["float32", "bfloat16"]
+Precision = Literal["float32", "bfloat16", "int8"]
 
 
 @dataclass(frozen=True)

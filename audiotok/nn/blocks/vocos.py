@@ -10,7 +10,7 @@ from torch import Tensor
 from audiotok.errors import AudiotokError
 from audiotok.nn.layers.activations import Gelu, LeakyRelu
 from audiotok.nn.layers.conv import Conv
-from audiotok.nn.layers.linear import Linear
+from audiotok.nn.layers.linear import Linear, SpectralLinear
 from audiotok.nn.layers.norms import AdaptiveLayerNorm, ChannelScale, LayerNorm
 from audiotok.nn.layers.padding import Padding, symmetric
 from audiotok.nn.layers.spectral import Istft, from_polar, hann, imdct
@@ -101,7 +101,7 @@ def istft_head(weights: Weights, width: int, fft_size: int, hop: int, edges: Edg
         raise AudiotokError("an ISTFT head needs an even hop, and an even FFT size of at least twice that")
     weights.ignore("istft")
     return Chain(
-        Linear(weights / key, width, fft_size + 2),
+        SpectralLinear(weights / key, width, fft_size + 2),
         Map(lambda x: from_polar(*_magnitude_and_phase(x))),
         Istft(hann(weights, fft_size), hop, (fft_size - hop) // 2 if edges == "same" else fft_size // 2),
     )
@@ -118,7 +118,7 @@ def imdct_head(weights: Weights, width: int, hop: int, kind: Literal["symexp", "
     weights.ignore("imdct")
     outputs, coefficients = (hop, symexp) if kind == "symexp" else (2 * hop, cosine)
     return Chain(
-        Linear(weights / "out", width, outputs),
+        SpectralLinear(weights / "out", width, outputs),
         Map(coefficients),
         imdct(weights, hop, hop // 2 if edges == "same" else hop),
     )

@@ -14,6 +14,7 @@ from audiotok.nn.kernels.onednn import PackedConvolution
 _WIDE = 1 << 16  # from here a product for each tap is as fast as a direct convolution, and needs no layout per shape
 _TOO_HEAVY = 1 << 20  # from here reading Toom-Cook's larger weights costs what its fewer multiplications save
 _GROUPED = 1 << 18  # up to this many at all points, one grouped convolution serves them, packed for each shape
+_LIVE_ROWS = 512  # from here the live streams of one call are together long enough for Toom-Cook
 
 _Method = Callable[[Tensor, int], Tensor]  # from rows [time, inputs] and a count, to that many outputs
 
@@ -38,16 +39,20 @@ class TunedConv1d:
         self._method = cache(self._choose)
 
     def __call__(self, x: Tensor, live: bool) -> Tensor:
-        method = self._method(None if live else self._form)
+        clips = len(x)
+        length = x.shape[1] // self._shape.stride
+        has_few_rows = live and (clips == 1 or clips * length < _LIVE_ROWS)
+        method = self._method(None if has_few_rows else self._form)
         if not method:
             assert self._direct
             return self._direct(x, live)
+        if live and clips > 1 and isinstance(method, _ShiftedProducts):
+            return method(x.reshape(clips, length, self._inputs), length - self._reach)
         # The clips of a batch run end to end, and the outputs that straddle two of them are dropped.
         rows = x.reshape(-1, self._inputs)
-        length = rows.shape[0] // x.shape[0]
         outputs = self._shape.outputs
         result = method(rows, rows.shape[0] - self._reach).contiguous()
-        return result.as_strided((x.shape[0], length - self._reach, outputs), (length * outputs, outputs, 1))
+        return result.as_strided((clips, length - self._reach, outputs), (length * outputs, outputs, 1))
 
     def _choose(self, form: toom_cook.Form | None) -> _Method | None:
         """Return the method for this shape, or None for the direct convolution."""
@@ -108,7 +113,7 @@ class TunedConv1d:
 
 
 class _ShiftedProducts:
-    """One product for each of `taps` [taps, outputs, inputs], on a shifted view of the rows."""
+    """One product for each of `taps` [taps, outputs, inputs], on a shifted view of the rows [..., time, inputs]."""
 
     def __init__(self, taps: Tensor, bias: Tensor | None, dilation: int, product: MakeProduct) -> None:
         self._first = product(taps[0], bias)
@@ -116,7 +121,7 @@ class _ShiftedProducts:
         self._dilation = dilation
 
     def __call__(self, rows: Tensor, count: int) -> Tensor:
-        total = self._first(rows[:count])
+        total = self._first(rows.narrow(-2, 0, count))
         for tap, product in enumerate(self._others, 1):
-            total = product(rows.narrow(0, tap * self._dilation, count), total)
+            total = product(rows.narrow(-2, tap * self._dilation, count), total)
         return total

@@ -31,5 +31,5 @@ class _Product:
     def __call__(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
         if addend is None:
             return functional.linear(x, self._weight, self._bias)
-        addend.addmm_(x, self._weight.T)
+        addend.flatten(0, -2).addmm_(x.flatten(0, -2), self._weight.T)
         return addend if self._bias is None else addend.add_(self._bias)

@@ -10,6 +10,7 @@ from audiotok.nn.kernels.backend import Arrange, LazyWeight, Pair, channels_last
 
 _onednn = torch.ops.mkldnn
 _PACKED_FOR_ROWS = 256
+WEIGHT_LIMIT = 63  # for int8: without VNNI, pairs of products are summed in 16 bits, and larger ones would overflow
 
 
 @cache
@@ -60,6 +61,18 @@ class PackedLinear:
             addend = _as(addend, self._dtype).contiguous()
             result = _onednn._linear_pointwise.binary(x, addend, self._weight, self._bias, "add")
         return result if self._dtype is torch.float32 else result.float()
+
+
+class PackedIntegerProduct:
+    """Computes `(x - 128) @ weight.T * scales` for uint8 rows and an int8 weight, and returns float32."""
+
+    def __init__(self, weight: Tensor, scales: Tensor) -> None:
+        packed = torch.ops.onednn.qlinear_prepack(weight.contiguous(), [_PACKED_FOR_ROWS, weight.shape[1]])
+        self._weight = packed, scales, torch.zeros(len(scales), dtype=torch.int64)
+        self._product = torch.ops.onednn.qlinear_pointwise.default
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._product(x.contiguous(), 1.0, 128, *self._weight, None, 1.0, 0, torch.float32, "none", [], "")
 
 
 class PackedConvolution:

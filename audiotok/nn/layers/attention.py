@@ -1,18 +1,16 @@
 """Self-attention: over a sliding window of the past, or over the whole of one call."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from audiotok.audio.blocks import Array
 from audiotok.errors import AudiotokError
-from audiotok.nn.state import Carry, State, UnequalClips
+from audiotok.nn.layers.key_value_cache import KeyValueCache, KeyValueCaches
+from audiotok.nn.state import State, UnequalClips
 from audiotok.nn.stream import Layer, join_rows
 
 _ROUNDED_RADIANS = 2**16  # up to here, float32 is within 0.002 of an angle
@@ -120,31 +118,6 @@ def _past_the_end(lengths: Array, rows: int, device: torch.device) -> Tensor:
     return torch.where(torch.arange(rows, device=device) < ends, 0.0, -torch.inf)[:, None, None]
 
 
-@dataclass(frozen=True)
-class _KeyValueCache(Carry):
-    """The last keys and values [batch, time, heads, size]. A stream that has fewer has zeros in front of them."""
-
-    positions: tuple[int, ...]  # the rows that each stream has seen
-    keys: Tensor
-    values: Tensor
-
-    @classmethod
-    def stack(cls, carries: Sequence[Self]) -> Self:
-        longest = max(each.keys.shape[1] for each in carries)
-
-        def aligned(tensors: list[Tensor]) -> Tensor:
-            shortfalls = ((each, longest - each.shape[1]) for each in tensors)
-            return torch.cat([functional.pad(each, (0, 0, 0, 0, n, 0)) if n else each for each, n in shortfalls])
-
-        positions = tuple(position for each in carries for position in each.positions)
-        return cls(positions, aligned([each.keys for each in carries]), aligned([each.values for each in carries]))
-
-    def row(self, index: int) -> Self:
-        position = self.positions[index]
-        own = slice(index, index + 1), slice(max(0, self.keys.shape[1] - position), None)
-        return type(self)((position,), self.keys[own].clone(), self.values[own].clone())
-
-
 class SlidingAttention(_Attention):
     """Lets each row attend to itself and the `window - 1` rows before it."""
 
@@ -154,45 +127,42 @@ class SlidingAttention(_Attention):
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
         query, key, value = self._heads(x, state, final)
-        rows = x.shape[1]
-        if not rows:
+        if not x.shape[1]:
             return query.flatten(2)
-        past = state.slots.get(self) or _KeyValueCache((0,) * len(x), key[:, :0], value[:, :0])
-        keys = torch.cat([past.keys, self._rotated(key, past.positions)], dim=1)
-        values = torch.cat([past.values, value], dim=1)
-        kept = slice(max(0, keys.shape[1] - self.window + 1), None)
-        positions = tuple(position + rows for position in past.positions)
-        state.slots[self] = _KeyValueCache(positions, keys[:, kept], values[:, kept])
-        query = self._rotated(query, past.positions)
-        return self._attend(query.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2), past.positions)
+        caches = state.slots[self].each if self in state.slots else (KeyValueCache(),)
+        starts = tuple(past.position for past in caches)
+        queries = self._rotated(query, starts).transpose(1, 2)
+        pairs = torch.stack([self._rotated(key, starts).transpose(1, 2), value.transpose(1, 2)])
+        leaves_room = state.live and self.backend.reuses_memory
+        outputs = []
+        updated = []
+        for past, own_queries, own_pairs in zip(
+            caches, queries.chunk(len(caches)), pairs.chunk(len(caches), 1), strict=True
+        ):
+            updated.append(past.extended(own_pairs, self.window - 1, leaves_room=leaves_room))
+            outputs.append(self._attend(own_queries, *updated[-1].keys_and_values()))
+        state.slots[self] = KeyValueCaches(tuple(updated))
+        return (outputs[0] if len(outputs) == 1 else torch.cat(outputs)).flatten(2)
 
-    def _attend(self, query: Tensor, keys: Tensor, values: Tensor, positions: tuple[int, ...]) -> Tensor:
+    def _attend(self, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """Attend from the last rows of [batch, heads, time, size], and return [batch, time, heads, size]."""
         rows = query.shape[2]
         past = keys.shape[2] - rows
         band_rows = _BAND_ROWS if query.is_cpu else _GPU_BAND_ROWS
-        padding_mask = _before_the_start(positions, past, rows, query.device) if min(positions) < past else None
+        if rows <= band_rows:
+            mask = _band_mask(rows, past, self.window, query.device)
+            return self.backend.attention(query, keys, values, mask).transpose(1, 2)
         bands = []
         for start in range(0, rows, band_rows):
-            band = query[:, :, start : start + band_rows]
-            own = past + start
-            seen = slice(max(0, own - self.window + 1), own + band.shape[2])
-            mask = _band_mask(band.shape[2], own - seen.start, self.window, query.device)
-            if padding_mask is not None:
-                mask = mask + padding_mask[..., seen]
-            bands.append(self.backend.attention(band, keys[:, :, seen], values[:, :, seen], mask).transpose(1, 2))
-        return join_rows(bands).flatten(2)
+            seen = slice(max(0, past + start - self.window + 1), past + start + band_rows)
+            bands.append(self._attend(query[:, :, start : start + band_rows], keys[:, :, seen], values[:, :, seen]))
+        return join_rows(bands)
 
     def describe(self) -> str:
         return f"window {self.window}"
 
 
-def _before_the_start(positions: tuple[int, ...], past: int, rows: int, device: torch.device) -> Tensor:
-    """Return a mask [batch, 1, 1, keys] for the zeros in front of a young stream's keys."""
-    key_positions = torch.tensor(positions, device=device)[:, None] + torch.arange(-past, rows, device=device)
-    return torch.where(key_positions < 0, -torch.inf, 0.0)[:, None, None]
-
-
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=128)
 def _band_mask(rows: int, past: int, window: int, device: torch.device) -> Tensor:
     with torch.inference_mode(False):  # training may reuse it
         age = torch.arange(past, past + rows, device=device)[:, None] - torch.arange(past + rows, device=device)

@@ -15,6 +15,7 @@ class MatrixProduct(Layer):
 
     allocates = True
     heeds_lengths = True
+    keeps_float = False  # whether int8 must leave it alone
 
     def __init__(self, arrange: Arrange, inputs: int, outputs: int, name: str = "") -> None:
         self.name = name
@@ -24,7 +25,7 @@ class MatrixProduct(Layer):
 
     @cached_property
     def _kernel(self) -> Kernel:
-        return self.backend.linear(self._arrange)
+        return self.backend.linear(self._arrange, self.backend.dtype if self.keeps_float else None)
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
         return self._kernel(x) if x.numel() else x.new_empty(*x.shape[:-1], self._outputs)
@@ -41,8 +42,16 @@ class Linear(MatrixProduct):
         super().__init__(operands, inputs, outputs, weights.name)
 
 
+class SpectralLinear(Linear):
+    """A product from or to a spectrum, whose quiet bins would drown in the rounding of int8."""
+
+    keeps_float = True
+
+
 class FixedLinear(MatrixProduct):
     """A product with a constant matrix [outputs, inputs]."""
+
+    keeps_float = True
 
     def __init__(self, matrix: Tensor) -> None:
         super().__init__(lambda: (matrix, None), matrix.shape[1], len(matrix))

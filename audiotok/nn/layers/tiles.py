@@ -27,12 +27,13 @@ class Stage(Chain):
         return self.backend.tile_rows(self._width, self._bins)
 
     def flow(self, tiles: Tiles, state: State, final: bool) -> Tiles:
-        return super().flow(_recut(tiles, self.rows) if self.rows else tiles, state, final)
+        return super().flow(_recut(tiles, self.rows, state.live) if self.rows else tiles, state, final)
 
 
-def _recut(tiles: Tiles, wanted_rows: int) -> Tiles:
+def _recut(tiles: Tiles, tile_rows: int, live: bool) -> Tiles:
     held: list[Tensor] = []
     for tile, last in tiles:
+        wanted_rows = -(-tile_rows // len(tile)) if live else tile_rows  # live streams share a tile
         held.append(tile)
         rows = sum(each.shape[1] for each in held)
         if last or rows >= 0.75 * wanted_rows:

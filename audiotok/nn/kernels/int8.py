@@ -1,0 +1,54 @@
+"""The backend for `precision="int8"`: wide products on whole numbers, and all else as the tuned backend has it."""
+
+import torch
+from torch import Tensor
+
+from audiotok.nn.kernels.backend import Arrange, Conv1dKernel, Conv1dShape, Kernel, LazyWeight, as_one_matrix
+from audiotok.nn.kernels.onednn import WEIGHT_LIMIT, PackedIntegerProduct, PackedLinear
+from audiotok.nn.kernels.tuned import TunedBackend
+
+_LEAST_WIDTH = 256  # narrower layers are near the waveform, where rounding is heard, and they gain little
+_INPUT_LIMIT = 127
+_OFFSET = torch.tensor(128.5)  # to unsigned numbers; the half turns the cast's truncation into rounding
+_TINY = 1e-30
+
+
+class Int8Linear:
+    """Rounds each row of the weight and of the input to a scale of its own.
+
+    So a row's result depends on no other row, and the sums are exact whatever their order.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        scales = weight.abs().amax(dim=1).clamp(min=_TINY) / WEIGHT_LIMIT
+        self._product = PackedIntegerProduct((weight / scales[:, None]).round_().to(torch.int8), scales / _INPUT_LIMIT)
+        self._bias = bias
+
+    def __call__(self, x: Tensor) -> Tensor:
+        peaks = torch.maximum(x.amax(dim=-1, keepdim=True), -x.amin(dim=-1, keepdim=True)).clamp_(min=_TINY)
+        sums = self._product(torch.addcmul(_OFFSET, x, _INPUT_LIMIT / peaks).to(torch.uint8))
+        return sums.mul_(peaks) if self._bias is None else torch.addcmul(self._bias, sums, peaks, out=sums)
+
+
+class Int8Backend(TunedBackend):
+    """Rounds wide linear layers, and if asked wide `convolutions`, whose rounding can be heard in a decoder."""
+
+    def __init__(self, points: int, *, convolutions: bool) -> None:
+        super().__init__(torch.float32, points)
+        self._convolutions = convolutions
+
+    def linear(self, arrange: Arrange, dtype: torch.dtype | None = None) -> Kernel:
+        def pack() -> Kernel:
+            weight, bias = arrange()
+            return (PackedLinear if dtype or min(weight.shape) < _LEAST_WIDTH else Int8Linear)(weight, bias)
+
+        packed = LazyWeight(pack)
+        return lambda x: packed()(x)
+
+    def conv1d(self, arrange: Arrange, shape: Conv1dShape) -> Conv1dKernel:
+        if not (self._convolutions and shape.reshapes) or min(shape.group_inputs, shape.outputs) < _LEAST_WIDTH:
+            return super().conv1d(arrange, shape)
+        product = self.linear(lambda: as_one_matrix(arrange()))
+        span = (shape.kernel - 1) * shape.dilation + 1
+        # Without a dilation, the windows are overlapping views of the rows.
+        return lambda x, live: product(x.unfold(1, span, shape.stride)[..., :: shape.dilation].mT.flatten(2))
