@@ -1,4 +1,4 @@
-"""The ready training configs, with their networks and batches shrunk to run in seconds."""
+"""Training configs that run in seconds, the ready ones among them, and reading what a run wrote."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 from audiotok.checkpoints.loading import find_family
+from audiotok.corpus.sources.find import Reading
 from audiotok.nn.weights import Weights
 from audiotok.train.config import READY_CONFIGS, read_config
 from tests.helpers import TINY, random_checkpoint
@@ -43,3 +44,26 @@ def shrunk(name):
         "recipe.json",
         *([] if name in _MODELS else ["--init", random_checkpoint("start", TINY["compact-fsq"])]),
     ]
+
+
+def config(model="compact-fsq", **fields):
+    recipe = {"data": {"clips": 4, "clip_seconds": 0.1}, "log_every": 5, "validate_every": 10, "precision": "float32"}
+    Path("config.json").write_text(json.dumps({**recipe, "model": TINY.get(model, {}), **fields}))
+    return ["--config", "config.json", "--device", "cpu"]
+
+
+def log(folder="out"):
+    return [json.loads(line) for line in Path(folder, "log.jsonl").read_text().splitlines()]
+
+
+def held_out_losses():
+    """Leaves out the untrained model's, which is too easy to beat."""
+    return [line["held_out"]["loss"] for line in log() if "held_out" in line and line["step"] > 0]
+
+
+def weights(folder):
+    return Path(folder, "model.safetensors").read_bytes()
+
+
+def listed(path):
+    return Reading(is_audio=True).open(path)

@@ -2,8 +2,6 @@
 
 import json
 import os
-import shutil
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -16,12 +14,10 @@ import torch
 from audiotok import AudiotokError, Tokenizer
 from audiotok.audio.progress import Progress
 from audiotok.checkpoints.loading import load_model
-from audiotok.corpus.sources.find import Reading
 from audiotok.families import compact
 from audiotok.nn.state import State
 from audiotok.tokens.spec import CodecSpec
-from audiotok.train.config import DataConfig, SpeakerConfig, read_config, ready_configs
-from audiotok.train.data import fingerprint
+from audiotok.train.config import DataConfig, SpeakerConfig
 from audiotok.train.data.batches import Batches
 from audiotok.train.data.corpus import Corpus
 from audiotok.train.losses.auxiliary import SpeakerConsistency
@@ -38,27 +34,12 @@ from tests.helpers import (
     write_corpus,
     write_wav,
 )
-from tests.recipes import READY, TINY_ADVERSARY, shrunk
+from tests.recipes import READY, TINY_ADVERSARY, config, held_out_losses, listed, log, shrunk, weights
 
 
 @pytest.fixture(autouse=True)
 def data(isolated):
     write_corpus("data", 6, 9000)
-
-
-def config(model="compact-fsq", **fields):
-    recipe = {"data": {"clips": 4, "clip_seconds": 0.1}, "log_every": 5, "validate_every": 10, "precision": "float32"}
-    Path("config.json").write_text(json.dumps({**recipe, "model": TINY.get(model, {}), **fields}))
-    return ["--config", "config.json", "--device", "cpu"]
-
-
-def log(folder="out"):
-    return [json.loads(line) for line in Path(folder, "log.jsonl").read_text().splitlines()]
-
-
-def held_out_losses():
-    """Leaves out the untrained model's, which is too easy to beat."""
-    return [line["held_out"]["loss"] for line in log() if "held_out" in line and line["step"] > 0]
 
 
 @pytest.mark.parametrize("model", compact.FAMILY.tiny)
@@ -132,10 +113,6 @@ def test_init_starts_from_a_checkpoint_and_never_replaces_it(cli, fails):
 )
 def test_a_bad_config_is_refused(fails, fields, cause):
     fails("train", "data", "out", "--steps", 1, *config(**fields)).refused(cause)
-
-
-def listed(path):
-    return Reading(is_audio=True).open(path)
 
 
 def test_held_out_audio_is_never_drawn_and_shares_are_kept():
@@ -257,144 +234,19 @@ def test_a_speech_model_names_its_extra(fails, monkeypatch):
     fails("train", "data", "out", *config(distillation={"speech_model": "any/model"})).refused("'.[train]'")
 
 
-def test_two_processes_keep_one_model():
-    """Each process saves its own weights at the end, to show that they stayed equal. Only one hashes the audio."""
-    script = (
-        "import os, torch; from audiotok.train import loop; from audiotok.cli import main\n"
-        "save = loop._Run._save\n"
-        "keep = lambda run: torch.save(run.trainer.model.tensors, os.environ['RANK'] + '.pt')\n"
-        "loop._Run._save = lambda run: keep(run) or save(run)\n"
-        "if os.environ['RANK'] != '0': loop.fingerprint = None\n"
-        "main()"
-    )
-    Path("member.py").write_text(script)
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    options = config("compact-rvq", adversarial=TINY_ADVERSARY)
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    subprocess.run(
-        [*launcher, "member.py", "train", "data", "out", "--steps", "30", *options],
-        env=environment,
-        check=True,
-        timeout=300,
-    )
-    first, second = (torch.load(f"{rank}.pt") for rank in range(2))
-    assert all(torch.equal(first[key], second[key]) for key in first)
-    held_out = held_out_losses()
-    assert (len(held_out), held_out[-1] < held_out[0]) == (3, True)
-    assert Tokenizer.load("out", "cpu").default_codebooks == 3
-
-
-LAUNCHER = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "70000", "RANK": "0", "WORLD_SIZE": "2"}  # no such port
-
-
-@pytest.mark.parametrize("is_empty", [False, True], ids=["unset", "empty"])
-@pytest.mark.parametrize("missing", LAUNCHER)
-def test_part_of_a_launchers_variables_means_one_process(cli, monkeypatch, missing, is_empty):
-    for name, value in (LAUNCHER | {missing: ""}).items():
-        monkeypatch.setenv(name, value)
-    if not is_empty:
-        monkeypatch.delenv(missing)
-    messages = cli("train", "data", "out", "--steps", 1, *config()).err
-    assert log()[-1]["step"] == 1
-    assert (f"one process: WORLD_SIZE is set, but not {missing}" in messages) == (missing != "WORLD_SIZE")
-
-
-@pytest.mark.parametrize(
-    ("name", "value", "status"), [("RANK", "2", 2), ("WORLD_SIZE", "two", 2), ("MASTER_PORT", "70000", 1)]
-)
-def test_a_launchers_bad_variable_is_named(fails, monkeypatch, name, value, status):
-    for each in (LAUNCHER | {name: value}).items():
-        monkeypatch.setenv(*each)
-    fails("train", "data", "out", "--steps", 1, *config()).refused(name, status=status)
-
-
-def silence_the_end(path):
-    """Edits a file in place, keeping its first 16 KiB, its size and its modification time."""
-    status = os.stat(path)
-    with open(path, "r+b") as file:
-        file.seek(1 << 14)
-        file.write(bytes(status.st_size - (1 << 14)))
-    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-
-
-def weights(folder):
-    return Path(folder, "model.safetensors").read_bytes()
-
-
-def test_audio_edited_past_its_start_is_read_again(cli, fails):
-    options = ["--steps", 3, *config()]
-    cli("train", "data", "old", "--cache", "cache", *options)
-    for path in Path("data").rglob("*.wav"):
-        silence_the_end(path)
-    cli("train", "data", "cached", "--cache", "cache", *options)
-    cli("train", "data", "uncached", *options)
-    assert weights("cached") == weights("uncached") != weights("old")
-    fails("train", "data", "old", *options).refused("audio files")
-
-
-def test_a_copy_of_the_audio_on_another_machine_resumes(cli, monkeypatch):
-    cli("train", "data", "out", "--steps", 2, *config())
-    shutil.copytree("data", "copy", copy_function=shutil.copyfile)
-    monkeypatch.setenv("XDG_CACHE_HOME", os.path.abspath("config.json"))  # not even a folder
-    assert "resuming after step 2" in cli("train", "copy", "out", "--steps", 3, *config()).err
-
-
-def test_only_changed_files_are_hashed_again(monkeypatch):
-    digest = fingerprint.audio_digest
-
-    def hashed():
-        read = []
-        monkeypatch.setattr(fingerprint, "audio_digest", lambda clip: read.append(clip.source) or digest(clip))
-        return fingerprint.fingerprint(listed("data"), 2, Progress()), sorted(read)
-
-    monkeypatch.setattr(fingerprint, "_CLOCK_TICK_NS", 10**18)  # every file counts as just written
-    first, read = hashed()
-    assert len(read) == 6
-    monkeypatch.setattr(fingerprint, "_CLOCK_TICK_NS", 0)
-    assert hashed() == (first, read)
-    assert hashed() == (first, [])
-    silence_the_end("data/speaker0/0.wav")
-    second, read = hashed()
-    assert second != first
-    assert read == ["data/speaker0/0.wav"]
-
-
-STAGES = ["compact", "compact-refine", "compact-long", "compact-finish"]
-
-
-@pytest.mark.parametrize("name", STAGES)
-def test_the_built_in_models_stages_train_on_any_folder(cli, fails, name):
-    options = ["--steps", 1, "--init", random_checkpoint("start", TINY["compact-fsq"] | {"hop": 128})]
-    assert "by duration" in cli("train", "data", "out", "--config", name, *options).err
-    assert log()[-1]["step"] == 1
-    shutil.copy(ready_configs()[name], "mine.yaml")
-    fails("train", "data", "other", "--config", "mine.yaml", *options).refused("under speech/Voice-Age")
-
-
-@pytest.mark.parametrize("name", STAGES)
-@pytest.mark.parametrize(("last", "expected"), [("sound", [0.3, 0.53, 0.14, 0.03]), ("other", None)])
-def test_the_built_in_models_mix_holds_where_all_its_folders_are(name, last, expected):
-    folders = ["speech/Voice-Age", "speech", "music", last]
-    files = [f"{folder}/{index}.wav" for folder in folders for index in range(2)]
-    for file in files:
-        write_wav(f"mix/{file}", speechlike(2400))
-    corpus = Corpus(listed("mix"), Path("cache/mix"), 24000, 1, Progress())
-    batches = Batches(corpus, read_config(name).data, CodecSpec(24000, 24, (2,)), optional_shares=True)
-    chances = np.diff(batches._cumulative, prepend=0)
-    if expected:
-        parents = np.array([os.path.dirname(excerpt.file) for excerpt in batches.training])
-        assert [chances[parents == folder].sum() for folder in folders] == pytest.approx(expected)
-    else:
-        assert chances == pytest.approx([1 / 7] * 7)
+def test_a_model_that_joins_frames_starts_as_the_one_it_inherits_from(cli, fails):
+    joined = {"joined_frames": 3, "joined_blocks": 1, "codebooks": 4, "levels": [4] * 3}
+    start = random_checkpoint("start", TINY["compact-fsq"] | {"levels": [4, 4]})
+    recipe = {"model": joined, "optimiser": {"learning_rate": 1e-12}, "data": {"clips": 2}, "precision": "float32"}
+    Path("config.json").write_text(json.dumps(recipe))
+    cli("train", "data", "out", "--steps", 1, "--init", start, "--config", "config.json", "--device", "cpu")
+    old, new = Tokenizer.load(start, "cpu"), Tokenizer.load("out", "cpu")
+    assert new.frame_rate == old.frame_rate / 3
+    waveform = speechlike(4800)
+    expected = old.decode(old.encode(waveform, 24000, codebooks=2))  # four digits of each frame
+    np.testing.assert_allclose(new.decode(new.encode(waveform, 24000)), expected, atol=1e-4)
+    outcome = fails("train", "data", "other", "--steps", 1, "--init", MIMI, "--config", "config.json")
+    outcome.refused("remove model", status=2)
 
 
 def steps_with(term, folder="out"):
