@@ -26,7 +26,7 @@ pytestmark = pytest.mark.usefixtures("tiny_default")
         ("decode in.tok out/a.wav", "audio.writer|system.files", "_Sink.write"),
         ("decode in.tok - --format flac", "audio.writer", "_Sink.write"),
         ("encode - out/a.tok", "audio.reader|byte_sources", "PipeBytes._reads"),
-        ("roundtrip - out/a.wav", "_rereadable|copy_pipe", "_rereadable"),
+        ("roundtrip - out/a.wav", "rereadable|copy_pipe", "rereadable"),
         ("convert tokens out --format npy --jobs 1", "workers.(local|scheduler)", "LocalPool.close"),
     ],
 )

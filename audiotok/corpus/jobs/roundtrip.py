@@ -5,25 +5,23 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 from weakref import WeakSet
 
 import numpy as np
 
-from audiotok.audio.blocks import Array, remix
 from audiotok.audio.channels import pick_channel
 from audiotok.audio.progress import Progress
-from audiotok.audio.steps import rechunk
-from audiotok.audio.stream import Audio
 from audiotok.corpus.clip import Clip, Result, token_facts
 from audiotok.corpus.jobs.encode import EncodeJob
 from audiotok.corpus.jobs.job import Opened, Product
 from audiotok.corpus.jobs.tokens import warm_decoder
 from audiotok.corpus.sources.audio import open_audio
 from audiotok.corpus.workers.model_cache import ModelCache
-from audiotok.quality.metrics import PIECE_SECONDS, Scores, codebook_use
+from audiotok.quality.metrics import codebook_use
 from audiotok.quality.plot import Picture
+from audiotok.quality.scoring import Scoring
 from audiotok.system.files import Output, copy_pipe, is_stream, open_input
 from audiotok.system.signals import cleanup
 
@@ -53,7 +51,7 @@ class RoundtripJob(EncodeJob):
 
     def open(self, clip: Clip, stack: ExitStack) -> Opened:
         """Return a function that opens the audio, which is read more than once, and while the clock runs."""
-        source = clip._replace(source=stack.enter_context(_rereadable(clip.source)))
+        source = clip._replace(source=stack.enter_context(rereadable(clip.source)))
         return Opened(clip, lambda warn: stack.enter_context(open_audio(source, clip.name, warn=warn)))
 
     def run(self, opened: Opened, models: ModelCache, progress: Progress) -> Product:
@@ -70,7 +68,8 @@ class RoundtripJob(EncodeJob):
             decoded = tokenizer.bypass_quantizer(pick_channel(read(warn=False), channel), tokens)
         else:
             decoded = tokenizer.decode_audio(tokens)
-        comparison = _Comparison(original, decoded, with_picture=bool(self.plot))
+        picture = Picture(decoded.sample_rate, decoded.samples or 1) if self.plot else None
+        scoring = Scoring(original, decoded, [picture] if picture else [])
         setup = {
             "device": str(tokenizer.device),
             "kernels": tokenizer.kernels,
@@ -79,42 +78,20 @@ class RoundtripJob(EncodeJob):
         }
 
         def facts() -> dict[str, Any]:
-            if self.plot and comparison.picture:
-                self.plot.write(comparison.picture.png(tokens))
+            if self.plot and picture:
+                self.plot.write(picture.png(tokens))
             assert tokens.header
             seconds = tokens.header.source.seconds
             use = codebook_use(tokens.ids, tokens.header.codebook_sizes)
-            speeds = {"encode_speed": seconds / encode_seconds, "decode_speed": seconds / comparison.decode_seconds}
-            quality = {**comparison.scores.result(), "codebook_use": float(np.mean(use)), "use_by_codebook": use}
+            speeds = {"encode_speed": seconds / encode_seconds, "decode_speed": seconds / scoring.decode_seconds}
+            quality = {**scoring.scores.result(), "codebook_use": float(np.mean(use)), "use_by_codebook": use}
             return token_facts(tokens) | setup | speeds | quality
 
-        return Product(progress.follow(f"decoding {clip.name}", comparison.audio), facts)
-
-
-class _Comparison:
-    """Scores and times decoded audio as it is read through `audio`."""
-
-    def __init__(self, original: Audio, decoded: Audio, *, with_picture: bool) -> None:
-        self.scores = Scores(decoded.sample_rate)
-        self.picture = Picture(decoded.sample_rate, decoded.samples or 1) if with_picture else None
-        self.decode_seconds = 0.0
-        self.audio = replace(decoded, blocks=self._pieces(original, decoded))
-
-    def _pieces(self, original: Audio, decoded: Audio) -> Iterator[Array]:
-        size = PIECE_SECONDS * decoded.sample_rate
-        pieces = rechunk(decoded.blocks, size)
-        for source in rechunk((remix(block, decoded.channels) for block in original.blocks), size):
-            started = time.perf_counter()
-            piece = next(pieces)
-            self.decode_seconds += time.perf_counter() - started
-            self.scores.add(source, piece)
-            if self.picture:
-                self.picture.add(source, piece)
-            yield piece
+        return Product(progress.follow(f"decoding {clip.name}", scoring.audio), facts)
 
 
 @contextmanager
-def _rereadable(source: str) -> Iterator[str]:
+def rereadable(source: str) -> Iterator[str]:
     """Return a path that can be read twice. A pipe goes to a temporary file first."""
     if not is_stream(source):
         yield source
