@@ -11,7 +11,7 @@ import audiotok
 ROOT = Path(audiotok.__file__).parent
 ORDER = [
     *("errors", "limits", "schema", "system", "audio", "tokens", "quality"),
-    *("nn", "families", "checkpoints", "runtime", "tokenizer", "live", "corpus", "train", "cli"),
+    *("nn", "families", "checkpoints", "runtime", "tokenizer", "live", "corpus", "comparison", "train", "cli"),
 ]
 
 

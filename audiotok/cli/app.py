@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from audiotok import __version__
-from audiotok.cli import convert, decode, encode, info, models, pack, roundtrip, train
+from audiotok.cli import compare, convert, decode, encode, info, models, pack, roundtrip, train
 from audiotok.cli.options import with_groups
 from audiotok.cli.terminal import spelled, start_logging
 from audiotok.errors import AudiotokError, UsageError, log
@@ -20,6 +20,7 @@ for command in (
     encode.encode,
     decode.decode,
     roundtrip.roundtrip,
+    compare.compare,
     convert.convert,
     pack.pack,
     info.info,

@@ -14,6 +14,7 @@ _ARGUMENTS = (
     *("precision", "ray", "repair", "segment", "shard", "start_id", "steps", *_RENAMED),
     *("audio_root", "clips", "column", "prune", "sidecars", "duration", "key", "live", "preset", "raw", "start"),
     *("end_text", "sample_rate", "start_text", "template", "template_offset", "text_column"),
+    *("examples", "language", "limit", "whisper"),
 )
 _ARGUMENT = rf"`(?P<name>{'|'.join(_ARGUMENTS)})(?:=(?P<value>[^`]+))?`"
 

@@ -66,6 +66,10 @@ Raw = Annotated[
     int | None,
     Option(metavar="RATE", min=MIN_SAMPLE_RATE, max=MAX_SAMPLE_RATE, help="With --live: 16-bit PCM in place of WAV."),
 ]
+Jobs = Annotated[
+    int | None,
+    Option("--jobs", "-j", metavar="N", min=1, max=4096, help="Workers. [default: one a core, or two for a GPU]"),
+]
 Overwrite = Annotated[bool, Option("--overwrite", "-f", help="Replace existing outputs.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show only warnings and errors.")]
 Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
@@ -147,10 +151,7 @@ class Arranging:
 class Common:
     audio_root: AudioRoot = None
     column: Column = None
-    jobs: Annotated[
-        int | None,
-        Option("--jobs", "-j", metavar="N", min=1, max=4096, help="Workers. [default: one a core, or two for a GPU]"),
-    ] = None
+    jobs: Jobs = None
     shard: Annotated[
         str | None, Option(metavar="I/N|auto", help="Do the I-th of N parts, from 0. auto reads SLURM's or torchrun's.")
     ] = None
