@@ -1,19 +1,22 @@
 """Print how models sound, as a Markdown table: means over the files of each folder."""
 
 import argparse
-import statistics
-import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-import av
 import numpy as np
 
 from audiotok import Tokenizer
 from audiotok.audio.blocks import Array, join, remix
 from audiotok.audio.reader import read_audio
-from audiotok.audio.steps import Fit, rechunk, resample
-from audiotok.quality.metrics import PIECE_SECONDS, Scores
+from audiotok.audio.steps import resample
+from audiotok.audio.stream import Audio
+from audiotok.comparison import codecs
+from audiotok.comparison.settings import OpusSetting, parse_setting
+from audiotok.comparison.whisper import DEFAULT_WHISPER, Whisper
+from audiotok.comparison.words import Transcript, word_errors
+from audiotok.quality.means import Mean
+from audiotok.quality.scoring import Scoring
 from audiotok.system.folders import find_files
 from audiotok.system.formats import AUDIO_SUFFIXES
 from audiotok.tokens.header import Precision
@@ -30,60 +33,70 @@ def dnsmos(waveform: np.ndarray, sample_rate: int) -> float:
 
 
 class Model:
-    def __init__(self, model: str, codebooks: int, precision: Precision = "float32") -> None:
-        self._tokenizer, self._codebooks = Tokenizer.load(model, "cpu", precision=precision), codebooks
+    def __init__(self, model: str, codebooks: int | None, precision: Precision = "float32") -> None:
+        tokenizer = Tokenizer.load(model, "cpu", precision=precision)
+        codebooks = codebooks or tokenizer.default_codebooks
+        self.codec = codecs.NeuralCodec(tokenizer, codebooks)
         self.label = f"{model}, {codebooks} codebooks" + ("" if precision == "float32" else f", {precision}")
-        self.rate, self.bitrate = self._tokenizer.spec.output_rate, self._tokenizer.spec.bitrate(codebooks)
-
-    def round_trip(self, waveform: Array, rate: int) -> Array:
-        return self._tokenizer.decode(self._tokenizer.encode(waveform, rate, codebooks=self._codebooks))
+        self.rate, self.bitrate = tokenizer.spec.output_rate, tokenizer.spec.bitrate(codebooks)
 
 
 class Opus:
-    """libopus at a constant bitrate, with FFmpeg's other defaults."""
-
     label, rate = "Opus", 24000
 
-    def __init__(self, kbps: int) -> None:
+    def __init__(self, kbps: float) -> None:
+        self.codec = codecs.Opus(kbps)
         self.bitrate = 1000 * kbps
-
-    def round_trip(self, waveform: Array, rate: int) -> Array:
-        with tempfile.NamedTemporaryFile(suffix=".opus") as file:
-            with av.open(file.name, "w") as container:
-                stream = container.add_stream("libopus", rate=self.rate, layout="mono", options={"vbr": "off"})
-                stream.bit_rate = self.bitrate
-                samples = np.ascontiguousarray(join(resample([waveform], rate, self.rate)))
-                frame = av.AudioFrame.from_ndarray(samples, format="flt", layout="mono")
-                frame.sample_rate, frame.pts = self.rate, 0
-                container.mux([*stream.encode(frame), *stream.encode(None)])
-            with read_audio(file.name) as audio:
-                return join(Fit(lambda: waveform.shape[-1]).run(resample(audio.blocks, audio.sample_rate, rate)))
 
 
 def codec(text: str) -> Model | Opus:
-    name, number, *precision = text.split(":")
-    return Opus(int(number)) if name == "opus" else Model(name, int(number), *precision)
+    setting = parse_setting(text)
+    return Opus(setting.kbps) if isinstance(setting, OpusSetting) else Model(**vars(setting))
+
+
+def _audio(waveform: Array, rate: int) -> Audio:
+    return Audio(rate, 1, iter([waveform]), waveform.shape[-1])
+
+
+def _word_errors(whisper: Whisper, source: Array, decoded: Array, rate: int) -> tuple[int, int]:
+    """Against what Whisper hears in the source, in the language that it detects there."""
+    language, texts = None, []
+    for version in (source, decoded):
+        transcript = Transcript(whisper, rate, language)
+        transcript.add(source, version)
+        texts.append(transcript.finish())
+        language = transcript.language
+    return word_errors(whisper, *texts, language)
 
 
 def scores(
-    model: Model | Opus, folder: Path, *, gain: float = 1, speech: bool = False, dnsmos_every: int = 1
+    model: Model | Opus,
+    folder: Path,
+    *,
+    gain: float = 1,
+    speech: bool = False,
+    dnsmos_every: int = 1,
+    whisper: Whisper | None = None,
 ) -> dict[str, float]:
     """Source and result are compared at the source's rate, or at the model's where that is lower."""
-    found = defaultdict(list)
+    means = defaultdict(Mean)
     for index, name in enumerate(find_files(folder, AUDIO_SUFFIXES)):
         with read_audio(folder / name, warn=False) as audio:
             rate = min(audio.sample_rate, model.rate)
-            source = gain * join(resample((remix(block, 1) for block in audio.blocks), audio.sample_rate, rate))
-        decoded, each = model.round_trip(source, rate), Scores(rate, speech=speech)
-        for pair in zip(
-            *(rechunk([waveform / gain], PIECE_SECONDS * rate) for waveform in (source, decoded)), strict=True
-        ):
-            each.add(*pair)
-        for metric, value in {**each.result(), "level": 20 * np.log10(decoded.std() / source.std())}.items():
-            found[metric] += [] if value is None else [float(value)]
+            source = join(resample((remix(block, 1) for block in audio.blocks), audio.sample_rate, rate))
+        decoded = model.codec.encode(_audio(gain * source, rate)).audio.gather() / gain
+        found = Scoring(_audio(source, rate), _audio(decoded, rate), speech=speech).finish()
+        found["level"] = 20 * np.log10(decoded.std() / source.std())
         if speech and index % dnsmos_every == 0:
-            found["dnsmos"].append(dnsmos(decoded / gain, rate))
-    return {metric: statistics.fmean(values) for metric, values in found.items() if values}
+            found["dnsmos"] = dnsmos(decoded, rate)
+        for metric, value in found.items():
+            if value is not None:
+                means[metric].add(value)
+        if speech and whisper:
+            errors, words = _word_errors(whisper, source, decoded, rate)
+            if words:
+                means["wer"].add(errors, words)
+    return {metric: mean.value for metric, mean in means.items()}
 
 
 def main() -> None:
@@ -94,13 +107,20 @@ def main() -> None:
     parser.add_argument(
         "--gain", type=float, default=0, help="in dB, applied before encoding and undone before scoring"
     )
+    parser.add_argument(
+        "--wer", nargs="?", const=DEFAULT_WHISPER, metavar="WHISPER", help="add word error for the folders of speech"
+    )
     options = parser.parse_args()
-    print("| audio | model | kbit/s | PESQ-WB | STOI | DNSMOS | mel distance | SI-SDR dB | level dB |")
-    print("|---" * 9 + "|")
+    whisper = Whisper(options.wer, "cpu") if options.wer else None
+    forms = _FORMS | ({"wer": ".1%"} if whisper else {})
+    heading = "| audio | model | kbit/s | PESQ-WB | STOI | DNSMOS | mel distance | SI-SDR dB | level dB |"
+    print(heading + (" WER |" if whisper else ""))
+    print("|---" * (3 + len(forms)) + "|")
     for folder in options.speech + options.other:
         for model in map(codec, options.models):
-            means = scores(model, folder, gain=10 ** (options.gain / 20), speech=folder in options.speech)
-            cells = [format(means[metric], form) if metric in means else "" for metric, form in _FORMS.items()]
+            gain = 10 ** (options.gain / 20)
+            means = scores(model, folder, gain=gain, speech=folder in options.speech, whisper=whisper)
+            cells = [format(means[metric], form) if metric in means else "" for metric, form in forms.items()]
             print(f"| {' | '.join([folder.name, model.label, f'{model.bitrate / 1000:.3g}', *cells])} |", flush=True)
 
 
