@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from audiotok.comparison.jobs import Known, SettingJob, SourceJob
 from audiotok.comparison.rows import Row, Tally
 from audiotok.comparison.settings import ModelSetting, parse_setting
+from audiotok.corpus import Listener
 from audiotok.corpus.clip import Clip, Result
 from audiotok.corpus.jobs.job import Job
-from audiotok.corpus.run import Listener
 from audiotok.corpus.sinks.sink import known_failure
 from audiotok.corpus.sources.source import Source
 from audiotok.corpus.workers.model_cache import ModelCache

@@ -12,8 +12,8 @@ from audiotok.comparison.page import write_page
 from audiotok.comparison.passes import Options, Passes
 from audiotok.comparison.rows import Comparison
 from audiotok.comparison.whisper import DEFAULT_WHISPER, load_whisper
+from audiotok.corpus import Listener
 from audiotok.corpus.jobs.roundtrip import rereadable
-from audiotok.corpus.run import Listener
 from audiotok.corpus.sources.find import Reading
 from audiotok.errors import AudiotokError, UsageError, blame, log
 from audiotok.quality.metrics import has_speech_metrics
