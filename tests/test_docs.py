@@ -19,11 +19,21 @@ PAGES = pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
 )
 NEEDS_DATASETS = "from datasets"
-NEEDS_MIMI = re.compile(r"mimi")
-# These need a cluster, a store, the built-in model's training data, or weights that the tests do not download.
-NOT_RUN = re.compile(r"--ray|://|^audiotok train data/|^audiotok decode .* --preset dia")
+NEEDS_PEERS = re.compile(r"mimi|csm|whisper|--ray|^srun|^torchrun")
+# URLs run in peers/test_remote.py. The rest need the built-in model's training data, or other models' weights.
+NOT_RUN = re.compile(r"://|^audiotok train data/|^audiotok decode .* --preset dia")
 # Their commands are for developers. Every other page must have an example that runs here.
 WITHOUT_EXAMPLES = ("architecture.md", "benchmarks.md")
+# The other programs in the examples: a microphone, a speaker, a language model, and SLURM.
+STAND_INS = """
+rec() { cat microphone.wav; }
+play() { test "$(wc -c)" -gt 24000; }
+generate() { audiotok encode microphone.wav - --live -m mimi -k 32; }
+srun() {
+  for task in $(seq 0 $(($2 - 1))); do SLURM_PROCID=$task SLURM_STEP_NUM_TASKS=$2 "${@:3}" || return; done
+}
+"""
+PROGRAMS = ("audiotok ", "cat ", "generate ", "rec ", "srun ", "torchrun ")
 
 
 def blocks(page, language):
@@ -32,20 +42,23 @@ def blocks(page, language):
 
 def commands(page):
     lines = "".join(blocks(page, "sh")).splitlines()
-    return [line for line in lines if line.startswith(("audiotok ", "cat ")) and not NOT_RUN.search(line)]
+    return [line for line in lines if line.startswith(PROGRAMS) and not NOT_RUN.search(line)]
 
 
 def follow(cli, lines):
     soundfile.write("talk.mp3", speechlike(30000), 24000)
+    soundfile.write("microphone.wav", speechlike(30000), 24000)
     for folder in ("corpus", "recordings"):
         write_corpus(folder, 3)
     write_containers("download")
     put("train.csv", "clip,onset,text\nspeaker0/0.wav,0.05,hello\n")
     cli("encode", "talk.mp3", "talk.tok")
     for line in lines:
-        if "|" in line:
+        if "|" in line or "--ray" in line or not line.startswith("audiotok "):
             path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-            subprocess.run(["bash", "-o", "pipefail", "-c", line], check=True, env=os.environ | {"PATH": path})
+            subprocess.run(
+                ["bash", "-o", "pipefail", "-c", STAND_INS + line], check=True, env=os.environ | {"PATH": path}
+            )
         else:
             line = re.sub(r"--minutes \d+", "", line).replace("audiotok train", "audiotok train --steps 1")
             cli(*shlex.split(line, comments=True)[1:])
@@ -53,7 +66,7 @@ def follow(cli, lines):
 
 @PAGES
 def test_examples(cli, page):
-    lines, programs = [line for line in commands(page) if not NEEDS_MIMI.search(line)], blocks(page, "python")
+    lines, programs = [line for line in commands(page) if not NEEDS_PEERS.search(line)], blocks(page, "python")
     assert bool(lines or programs) == (page.name not in WITHOUT_EXAMPLES)
     follow(cli, lines)
     exec("\n".join(program for program in programs if NEEDS_DATASETS not in program), {})
@@ -71,10 +84,11 @@ def test_the_example_with_datasets(cli, monkeypatch):
 
 
 @pytest.mark.peers
-def test_examples_with_mimi(cli):
-    lines = [line for page in PAGES.args[1] for line in commands(page) if NEEDS_MIMI.search(line)]
-    assert lines
-    follow(cli, lines)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES.args[1] if any(map(NEEDS_PEERS.search, commands(page)))], ids=lambda page: page.name
+)
+def test_examples_with_downloads_or_launchers(cli, page):
+    follow(cli, list(filter(NEEDS_PEERS.search, commands(page))))
 
 
 def test_the_readme_shows_real_output(cli):

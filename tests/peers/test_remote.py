@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -9,8 +10,9 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from tests.corpora import shard_rows, write_containers
+from tests.corpora import flac, shard_rows, write_containers
 from tests.helpers import contents, shell
+from tests.test_docs import ROOT, blocks
 
 pytestmark = [pytest.mark.peers, pytest.mark.usefixtures("tiny_default")]
 PARQUET = ("--format", "parquet", "--clips", 2)
@@ -54,10 +56,10 @@ def s3(monkeypatch):
     server.shutdown()
 
 
-def downloaded(s3, folder):
+def downloaded(s3, folder, bucket="corpus"):
     Path(folder).mkdir()
-    for each in s3.list_objects_v2(Bucket="corpus", Prefix=f"{folder}/")["Contents"]:
-        s3.download_file("corpus", each["Key"], each["Key"])
+    for each in s3.list_objects_v2(Bucket=bucket, Prefix=f"{folder}/")["Contents"]:
+        s3.download_file(bucket, each["Key"], each["Key"])
     return folder
 
 
@@ -101,13 +103,39 @@ class Hub(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
 
-def test_a_dataset_on_the_hub(expected, monkeypatch):
+@pytest.fixture
+def hub(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("HF_HOME", str(Path("home").absolute()))
         monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
-        shell("encode", "hf://datasets/owner/name/data", "out", *PARQUET)
+        monkeypatch.delenv("HF_HUB_ETAG_TIMEOUT", raising=False)
+        yield
         server.shutdown()
+
+
+def test_a_dataset_on_the_hub(expected, hub):
+    shell("encode", "hf://datasets/owner/name/data", "out", *PARQUET)
     assert shard_rows("out") == expected
+
+
+def test_the_example_in_the_docs(expected, hub, s3, monkeypatch):
+    (line,) = [line for text in blocks(ROOT / "docs/corpora.md", "sh") for line in text.splitlines() if "://" in line]
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "1")
+    s3.create_bucket(Bucket="bucket")
+    shell(*shlex.split(line)[1:])
+    assert [row["codes"] for row in shard_rows(downloaded(s3, "tokens", "bucket"))] == [
+        row["codes"] for row in expected
+    ]
+
+
+def test_compare_reads_from_s3_and_writes_its_page_there(s3):
+    s3.put_object(Bucket="corpus", Key="in/a.flac", Body=flac(0))
+    command = ["compare", "s3://corpus/in", "s3://corpus/page", "--no-wer", "-m", "opus:12"]
+    shell(*command)
+    assert b"--overwrite" in shell(*command, check=False).stderr
+    keys = [each["Key"] for each in s3.list_objects_v2(Bucket="corpus", Prefix="page/")["Contents"]]
+    assert sorted(Path(key).suffix for key in keys) == [".html", ".png", ".png", ".svg", ".wav", ".wav"]
