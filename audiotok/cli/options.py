@@ -46,7 +46,7 @@ CodesOnly = Annotated[
 ]
 Device = Annotated[str, Option("--device", metavar="auto|cpu|cuda|mps", help="Where the model runs.")]
 Precision = Annotated[
-    Literal["float32", "bfloat16"], Option(help="bfloat16 is faster where the hardware has it, and changes tokens.")
+    Literal["float32", "bfloat16", "int8"], Option(help="bfloat16 and int8 are faster, and change tokens.")
 ]
 AudioRoot = Annotated[str | None, Option(metavar="DIR", help="Where a manifest's relative paths start.")]
 Column = Annotated[
@@ -65,6 +65,10 @@ Live = Annotated[bool, Option("--live", help="Answer frame by frame: WAV on one 
 Raw = Annotated[
     int | None,
     Option(metavar="RATE", min=MIN_SAMPLE_RATE, max=MAX_SAMPLE_RATE, help="With --live: 16-bit PCM in place of WAV."),
+]
+Jobs = Annotated[
+    int | None,
+    Option("--jobs", "-j", metavar="N", min=1, max=4096, help="Workers. [default: one a core, or two for a GPU]"),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", "-f", help="Replace existing outputs.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show only warnings and errors.")]
@@ -147,10 +151,7 @@ class Arranging:
 class Common:
     audio_root: AudioRoot = None
     column: Column = None
-    jobs: Annotated[
-        int | None,
-        Option("--jobs", "-j", metavar="N", min=1, max=4096, help="Workers. [default: one a core, or two for a GPU]"),
-    ] = None
+    jobs: Jobs = None
     shard: Annotated[
         str | None, Option(metavar="I/N|auto", help="Do the I-th of N parts, from 0. auto reads SLURM's or torchrun's.")
     ] = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +19,14 @@ Conv1dKernel = Callable[[Tensor, bool], Tensor]  # its second argument says that
 Cell = Literal["lstm", "gru"]
 RecurrentKernel = Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]]  # from rows and hidden states to the same
 PositionScores = Callable[[slice, slice], Tensor]  # from some heads and queries, to what is added to their scores
+
+
+class Product(Protocol):
+    def __call__(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
+        """Return `x @ weight.T + bias + addend`. It may overwrite `addend`."""
+
+
+MakeProduct = Callable[[Tensor, Tensor | None], Product]  # from a weight and a bias
 
 FEW_CHANNELS = 2  # a convolution with so few inputs or outputs touches the waveform, or is depthwise
 _BAND_ROWS = 256  # queries whose scores exist at once
@@ -137,9 +145,15 @@ class Backend:
         operands = self.cached(tensors)
 
         def run(x: Tensor, hidden: Sequence[Tensor]) -> Sequence[Tensor]:
-            options = operands(), True, len(hidden[0]), 0.0, torch.is_grad_enabled(), False, True
+            if self.trainable and x.is_cpu:  # under a trainer's autocast, oneDNN has no LSTM for some CPUs
+                with torch.autocast("cpu", enabled=False):
+                    return recur(x.float(), [each.float() for each in hidden])
             with self._autocast(x):
-                return torch.lstm(x, list(hidden), *options) if cell == "lstm" else torch.gru(x, hidden[0], *options)
+                return recur(x, hidden)
+
+        def recur(x: Tensor, hidden: Sequence[Tensor]) -> Sequence[Tensor]:
+            options = operands(), True, len(hidden[0]), 0.0, torch.is_grad_enabled(), False, True
+            return torch.lstm(x, list(hidden), *options) if cell == "lstm" else torch.gru(x, hidden[0], *options)
 
         return run
 
