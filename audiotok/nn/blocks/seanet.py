@@ -90,7 +90,8 @@ class Seanet:
             pre_activation = self._activation(next(keys), width, bins)
             new_bins = bins and bins * stride[0] + (number == len(self.ratios))
             layers.append(self._up(next(keys), width, stride, bins, new_bins, pre_activation))
-            stages.append(Stage(width, *layers, bins=bins or 1))
+            widest = width if bins else max(width, stride[1] * width // 2)  # before the rows are unfolded
+            stages.append(Stage(widest, *layers, bins=bins or 1))
             width, bins = width // 2, new_bins
             layers = [self._residual(next(keys), width, bins, depth) for depth in range(self.residual_layers)]
         pre_activation = self._activation(next(keys), width, bins)

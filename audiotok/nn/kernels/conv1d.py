@@ -72,8 +72,9 @@ class TunedConv1d:
 
     def _on_copied_windows(self) -> _Method:
         product = self._product(*as_one_matrix(self._arrange()))
-        starts = range(0, self._reach + 1, self._shape.dilation)
-        return lambda rows, count: product(torch.cat([rows.narrow(0, start, count) for start in starts], dim=1))
+        span = self._reach + 1
+        step = self._shape.dilation
+        return lambda rows, count: product(rows.unfold(0, span, 1)[..., ::step].mT.flatten(1))
 
     def _with_shifted_outputs(self, taps: Tensor, bias: Tensor | None) -> _Method:
         product = self._product(taps.flatten(0, 1), None)

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 _ZERO = torch.zeros(())
+_LOG2_E = math.log2(math.e)
+_FEW_VALUES = 1 << 15
 _VECTOR_LOOP = 32  # floats in one turn of torch's vector loop
 _GRAIN = 32768  # floats in its smallest task for a thread
 
@@ -34,10 +36,23 @@ def _whole_vectors(x: Tensor) -> tuple[Tensor, Tensor]:
 
 def elu(x: Tensor, out: Tensor | None) -> Tensor:
     """Compute ELU in four quick passes, which take half the time of torch's one with its slow expm1."""
-    result, padded = _whole_vectors(x)
-    torch.mul(x, math.log2(math.e), out=result)
-    padded.exp2_().sub_(1)
-    return torch.clamp(x, _ZERO, result, out=result if out is None else out)
+    if out is not None and out.numel() > _FEW_VALUES and out.is_contiguous():
+        result = torch.mul(x, _LOG2_E, out=out)  # a third buffer would push the other two out of the cache
+        _exp2_in_place(result.view(-1))
+    else:
+        result, padded = _whole_vectors(x)
+        torch.mul(x, _LOG2_E, out=result)
+        padded.exp2_()
+    return torch.clamp(x, _ZERO, result.sub_(1), out=result if out is None else out)
+
+
+def _exp2_in_place(values: Tensor) -> None:
+    end = len(values)
+    while spare := end % _step(end):
+        end -= spare
+    values[:end].exp2_()
+    if end < len(values):
+        values[end:] = on_whole_vectors(torch.exp2, values[end:])
 
 
 def on_whole_vectors(function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
