@@ -1,4 +1,4 @@
-"""The measured figures, as a file of JSON lines for each part. A rerun replaces the rows that it measures again."""
+"""The measured figures, as a file of JSON lines for each part. A rerun on the same CPU replaces its rows."""
 
 import json
 import statistics
@@ -35,7 +35,12 @@ def record(folder: Path, part: str, row: Row) -> None:
 
 
 def _key(row: Row) -> list[object]:
-    return [row.get(name) for name in _KEY_FIELDS]
+    return [processor(row), *(row.get(name) for name in _KEY_FIELDS)]
+
+
+def processor(row: Row) -> str:
+    """Return the CPU that a row was measured on. Each keeps rows of its own."""
+    return next((part for part in row["run"].split(", ") if "(" in part), "")
 
 
 def figures(values: Iterable[float]) -> list[float]:

@@ -2,14 +2,19 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from benchmarks.results import DIRECTIONS, OURS, Row, as_range
+from benchmarks.results import DIRECTIONS, OURS, Row, as_range, processor
 
 Cells = Iterator[Sequence[str]]  # the first are the headings
 
 
 def table(part: str, rows: list[Row]) -> str:
+    """Return a table for each CPU that has rows."""
     if not rows:
         return "Not measured yet."
+    processors = sorted(set(map(processor, rows)))
+    if len(processors) > 1:
+        each = (f"On {name}:\n\n{table(part, [row for row in rows if processor(row) == name])}" for name in processors)
+        return "\n\n".join(each)
     headings, *body = _LAYOUTS.get(part, _as_recorded)(rows)
     lines = [f"| {' | '.join(cells)} |" for cells in (headings, *body)]
     return "\n".join([lines[0], "|" + "---|" * len(headings), *lines[1:]])

@@ -15,6 +15,7 @@ from audiotok.audio.blocks import Array
 from benchmarks.contender import Contender, Peer
 
 _contender: Contender
+_WARMING_SAMPLES = 48_000
 
 
 def _start(build: Peer, model: str, codebooks: int) -> None:
@@ -23,10 +24,12 @@ def _start(build: Peer, model: str, codebooks: int) -> None:
     _forget_peak()
 
 
+@torch.inference_mode()
 def _prepare(waveform: Array) -> None:
     if prepare := getattr(_contender, "prepare", None):
         prepare(waveform)
         _forget_peak()
+    _contender.decode(_contender.encode(waveform if prepare else waveform[:_WARMING_SAMPLES]))
 
 
 def _forget_peak() -> None:
@@ -64,7 +67,7 @@ class Worker:
         self._pool = pool
 
     def prepare(self, waveform: Array) -> None:
-        """Let a contender that is compiled for one length do that, off the clock."""
+        """Let a contender pack its weights, or compile itself for this length, off the clock."""
         self._pool.submit(_prepare, waveform).result()
 
     def run(self, direction: str, data: Array) -> tuple[float, Array, float]:
