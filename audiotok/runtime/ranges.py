@@ -32,6 +32,9 @@ def decode_range(runner: Runner, plan: DecodePlan, codes: Array, sample_rate: in
         borders = list(accumulate(plan.segment_frames[:last], initial=0))
         frames = slice(borders[min(first, len(borders) - 2)], borders[-1])
         first = borders.index(frames.start)
+    elif len(wanted) == plan.samples(sample_rate):
+        frames = slice(None)
+        first = 0
     else:
         start_frame = min(math.floor(start * spec.frame_rate), codes.shape[-1] - 1)
         frames = _with_context(runner, start_frame, math.ceil(end * spec.frame_rate))
