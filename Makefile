@@ -18,8 +18,9 @@ lint: $(VENV)/.ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# By file, so that the largest models are never in memory together.
 test-peers: $(VENV)/.peers
-	$(BIN)/pytest -q -m peers
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m peers --numprocesses 2 --dist loadfile
 
 # Installs nothing, since a GPU machine has its own torch and often no network.
 test-gpu:

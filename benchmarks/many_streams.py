@@ -18,6 +18,7 @@ from benchmarks.setting import Setting
 
 _FILLING_FRAMES = 25, 25, 25, 25, 25, 1, 1, 1, 1, 1  # Mimi's window of attention has 125
 _STEPS = 200
+_MOST_MILLISECONDS = 40_000  # for the steps of one count of streams
 _FRAMES = sum(_FILLING_FRAMES) + _STEPS
 
 Step = Callable[[list[Array]], object]  # takes a block for each stream
@@ -96,6 +97,16 @@ def _most(times: Callable[[int], Iterator[float]], limit: float) -> int:
     return largest(lambda count: keeps_up(times(count), limit))
 
 
+def _percentiles(times: Iterator[float]) -> list[float]:
+    """Return the median and the 99th percentile of the steps, or of as many as fit the time allowed."""
+    taken: list[float] = []
+    for each in times:
+        taken.append(each)
+        if sum(taken) > _MOST_MILLISECONDS:
+            break
+    return figures(np.percentile(taken, [50, 99]))
+
+
 def _servers(setting: Setting, model: str, codebooks: int) -> Iterator[tuple[str, str, Server]]:
     for precision in offered_precisions(model):
         yield precision, "`push_all`", Together(model, codebooks, precision)
@@ -116,5 +127,5 @@ def rows(setting: Setting) -> Iterator[Row]:
             }
             most = [_most(times, 1000 / tokenizer.frame_rate) for times in timers.values()]
             for count in setting.streams:
-                steps = {way: figures(np.percentile(list(times(count)), [50, 99])) for way, times in timers.items()}
+                steps = {way: _percentiles(times(count)) for way, times in timers.items()}
                 yield {"model": name, "precision": precision, "contender": who, "streams": count, **steps, "most": most}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks import results
 from benchmarks.chart import draw
-from benchmarks.tables import table
+from benchmarks.tables import summary, table
 
 PAGE = results.FOLDER.parent / "benchmarks.md"
 MARKED = re.compile(r"(<!-- results: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -13,9 +13,11 @@ MARKED = re.compile(r"(<!-- results: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTAL
 
 def with_tables(page: str, folder: Path) -> str:
     """Return the page with each part's table between its markers."""
-    return MARKED.sub(
-        lambda found: f"{found[1]}\n{table(found[2], results.read(folder, found[2]))}\n\n{found[3]}", page
-    )
+
+    def filled(part: str) -> str:
+        return summary(results.read(folder, "warm")) if part == "summary" else table(part, results.read(folder, part))
+
+    return MARKED.sub(lambda found: f"{found[1]}\n{filled(found[2])}\n\n{found[3]}", page)
 
 
 def main() -> None:

@@ -6,6 +6,9 @@ from benchmarks.results import DIRECTIONS, OURS, Row, as_range, processor
 
 Cells = Iterator[Sequence[str]]  # the first are the headings
 
+HEADLINE_SECONDS = 10
+_RUNTIMES = ("ONNX Runtime", "OpenVINO")
+
 
 def table(part: str, rows: list[Row]) -> str:
     """Return a table for each CPU that has rows."""
@@ -15,7 +18,10 @@ def table(part: str, rows: list[Row]) -> str:
     if len(processors) > 1:
         each = (f"On {name}:\n\n{table(part, [row for row in rows if processor(row) == name])}" for name in processors)
         return "\n\n".join(each)
-    headings, *body = _LAYOUTS.get(part, _as_recorded)(rows)
+    return _markdown(*_LAYOUTS.get(part, _as_recorded)(rows))
+
+
+def _markdown(headings: Sequence[str], *body: Sequence[str]) -> str:
     lines = [f"| {' | '.join(cells)} |" for cells in (headings, *body)]
     return "\n".join([lines[0], "|" + "---|" * len(headings), *lines[1:]])
 
@@ -61,6 +67,27 @@ def _warm(rows: list[Row]) -> Cells:
             _optional(peers[0], "same_tokens", "{:.2%}") if peers else "",
             " / ".join(f"{row['megabytes']:.0f}" for row in (ours, *distinct)),
         )
+
+
+def beside_runtimes(rows: list[Row]) -> list[Row]:
+    """Return our rows for the headline length, from the runs in which ONNX Runtime or OpenVINO took part."""
+    ours = (row for row in rows if row["contender"] == OURS and row["length"] == HEADLINE_SECONDS)
+    return [
+        row for row in ours if any(peer["contender"] in _RUNTIMES for peer in _beside(row, rows, "model", "length"))
+    ]
+
+
+def summary(rows: list[Row]) -> str:
+    """Return the leads over each kind of peer, from the results of the part `warm`."""
+    kinds = [[row for row in rows if (row["contender"] in _RUNTIMES) == compiled] for compiled in (False, True)]
+    body = []
+    for ours in beside_runtimes(rows):
+        leads = (
+            _listed((peer["lead"][way] for way, peer in enumerate(fastest_peers(ours, kind))), "{:.1f}x")
+            for kind in kinds
+        )
+        body.append((ours["model"], _speeds([ours, ours]), *leads))
+    return _markdown(("model", "times real time", "lead over torch", "over ONNX Runtime and OpenVINO"), *body)
 
 
 def _streams(rows: list[Row]) -> Cells:

@@ -24,6 +24,7 @@ def test_the_token_file_records_it_and_decodes_anywhere(cli, clip, precision):
     cli("encode", clip, "exact.tok")
     cli("encode", clip, "reduced.tok", *option)
     assert [Tokens.load(name).header.precision for name in ("exact.tok", "reduced.tok")] == ["float32", precision]
+    assert Tokens.load("reduced.tok").header.to_json()["format"] == (2 if precision == "int8" else 1)
     assert precision in cli("info", "reduced.tok").out
     cli("decode", "reduced.tok", "exact.wav")
     cli("decode", "reduced.tok", "reduced.wav", *option)

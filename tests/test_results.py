@@ -8,7 +8,7 @@ from PIL import Image
 from benchmarks import chart, results
 from benchmarks.many_streams import keeps_up, largest
 from benchmarks.page import MARKED, PAGE, with_tables
-from benchmarks.tables import table
+from benchmarks.tables import summary, table
 
 
 def test_the_tables_are_those_of_the_data():
@@ -23,20 +23,29 @@ def test_the_chart_is_that_of_the_data():
 
 
 def measured(contender, run, lead=None, model="m"):
-    row = {"model": model, "length": 60, "contender": contender, "encode": [8], "decode": [4], "megabytes": 100}
+    row = {"model": model, "length": 10, "contender": contender, "encode": [8], "decode": [4], "megabytes": 100}
     ours = {"share_of_peak": [0.5, 0.25], "peak_gflops": 500}
     return row | ({"lead": lead, "same_tokens": 1} if lead else ours) | {"run": run}
 
 
 def test_a_rerun_replaces_its_rows_and_leads_are_within_a_run(tmp_path):
     first = [measured("audiotok", "a"), measured("old", "a", [1.1, 1.1]), measured("audiotok", "a", model="n")]
-    second = [measured("audiotok", "b"), measured("x", "b", [2, 5]), measured("y", "b", [3, 4])]
+    second = [measured("audiotok", "b"), measured("x", "b", [2, 5]), measured("OpenVINO", "b", [3, 4])]
     for row in first + second:
         results.record(tmp_path, "warm", row)
     rows = results.read(tmp_path, "warm")
     assert rows == [second[0], first[1], *second[1:], first[2]]
     assert chart.leads(rows) == {"m": [2, 4]}
-    assert "| x, y | 8.0, 4.0 | 2.0x, 4.0x | 50%, 25% of 500 |" in table("warm", rows)
+    assert "| x, OpenVINO | 8.0, 4.0 | 2.0x, 4.0x | 50%, 25% of 500 |" in table("warm", rows)
+    assert summary(rows).splitlines()[2:] == ["| m | 8.0, 4.0 | 2.0x, 5.0x | 3.0x, 4.0x |"]
+
+
+def test_each_cpu_keeps_its_own_rows(tmp_path):
+    for run in ("Monday, one (AVX2)", "Monday, other (AVX512)", "Friday, one (AVX2)"):
+        results.record(tmp_path, "warm", measured("audiotok", run))
+    rows = results.read(tmp_path, "warm")
+    assert [row["run"] for row in rows] == ["Friday, one (AVX2)", "Monday, other (AVX512)"]
+    assert table("warm", rows).count("| model |") == 2
 
 
 @pytest.mark.parametrize("most", [0, 1, 2, 11, 32, 33])

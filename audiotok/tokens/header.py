@@ -54,7 +54,7 @@ class Header:
     # Runs of (segments, frames in each). Empty where the segments' codes were spliced into one frame for each hop.
     segment_frames: tuple[tuple[LargeSize, LargeSize], ...] | None = None
     entry: Entry | None = None
-    precision: Precision = "float32"  # of the encoder's products
+    precision: Precision = "float32"  # of the encoder's products; int8 from format 2 on
     channel: Count | None = None  # the only one of the file that was encoded; from format 2 on
 
     def __post_init__(self) -> None:
@@ -97,8 +97,7 @@ class Header:
         fields = asdict(self)
         if self.channel is None:
             del fields["channel"]
-            return {"format": 1, **fields}
-        return {"format": 2, **fields}
+        return {"format": 2 if "channel" in fields or self.precision == "int8" else 1, **fields}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Header":

@@ -28,6 +28,11 @@ def tuned_kernels_work() -> bool:
     return work
 
 
+def has_avx512() -> bool:
+    """Whether oneDNN has vectors that torch's own products, on AMD, do not use."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def _packed_operators_work() -> bool:
     try:
         with torch.inference_mode():

@@ -28,7 +28,7 @@ from audiotok.nn.kernels.backend import (
 )
 from audiotok.nn.kernels.conv1d import TunedConv1d
 from audiotok.nn.kernels.conv2d import tuned_conv2d
-from audiotok.nn.kernels.onednn import PackedConvolution, PackedLinear
+from audiotok.nn.kernels.onednn import PackedConvolution, PackedLinear, has_avx512
 from audiotok.nn.kernels.recurrent import SteppedRecurrent
 
 _TILE_VALUES = 800_000  # 3.2 MB of float32: a few such tensors stay in the shared cache
@@ -80,7 +80,7 @@ class TunedBackend(Backend):
         self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, positions: PositionScores | None
     ) -> Tensor:
         is_one_long_clip = len(query) == 1 and mask is None and key.shape[2] >= attention.MANY_KEYS
-        if is_one_long_clip and self.dtype == torch.float32:
+        if is_one_long_clip and self.dtype == torch.float32 and (positions or has_avx512()):
             return attention.packed_attention(query, key, value, positions)
         return super().clip_attention(query, key, value, mask, positions)
 
