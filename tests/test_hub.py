@@ -76,6 +76,7 @@ def hub(isolated, tmp_path, monkeypatch):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.delenv("HF_HUB_OFFLINE")
         monkeypatch.delenv("HF_TOKEN", raising=False)
+        monkeypatch.delenv("HF_HUB_ETAG_TIMEOUT", raising=False)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.closing.set()

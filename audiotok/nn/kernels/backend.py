@@ -145,15 +145,14 @@ class Backend:
         operands = self.cached(tensors)
 
         def run(x: Tensor, hidden: Sequence[Tensor]) -> Sequence[Tensor]:
-            if self.trainable and x.is_cpu:  # under a trainer's autocast, oneDNN has no LSTM for some CPUs
-                with torch.autocast("cpu", enabled=False):
-                    return recur(x.float(), [each.float() for each in hidden])
-            with self._autocast(x):
-                return recur(x, hidden)
-
-        def recur(x: Tensor, hidden: Sequence[Tensor]) -> Sequence[Tensor]:
             options = operands(), True, len(hidden[0]), 0.0, torch.is_grad_enabled(), False, True
-            return torch.lstm(x, list(hidden), *options) if cell == "lstm" else torch.gru(x, hidden[0], *options)
+            precision = self._autocast(x)
+            if x.is_cpu and not torch.cpu._is_avx512_bf16_supported():  # oneDNN then has no LSTM in bfloat16
+                precision = torch.autocast("cpu", enabled=False)
+                x = x.float()
+                hidden = [each.float() for each in hidden]
+            with precision:
+                return torch.lstm(x, list(hidden), *options) if cell == "lstm" else torch.gru(x, hidden[0], *options)
 
         return run
 
