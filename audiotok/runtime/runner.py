@@ -22,9 +22,8 @@ from audiotok.nn.codec import Codec
 from audiotok.nn.kernels.backend import Backend
 from audiotok.nn.kernels.cuda import CudaBackend
 from audiotok.nn.kernels.int8 import Int8Backend
-from audiotok.nn.kernels.onednn import has_avx512, tuned_kernels_work
+from audiotok.nn.kernels.onednn import tuned_kernels_work
 from audiotok.nn.kernels.tuned import TunedBackend
-from audiotok.nn.layers.whole_clip import WholeClip
 from audiotok.nn.state import State, UnequalClips, batch_key, stack_states, unstack_states
 from audiotok.nn.stream import Layer
 from audiotok.runtime.devices import block_seconds, check_precision, full_precision, using
@@ -227,8 +226,6 @@ def _choose_backends(codec: Codec, precision: Precision, *, tuned: bool, cuda: b
             network.use(Int8Backend(points, convolutions=network is codec.encoder))
         else:
             network.use(in_float(getattr(torch, precision), points))
-    if tuned and precision == "float32" and isinstance(codec.decoder, WholeClip) and not has_avx512():
-        codec.decoder.use(Backend())  # it is all large products, at which torch's own are then a sixth faster
 
 
 def _is_finite(x: Tensor, state: State) -> list[bool]:
