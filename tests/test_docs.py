@@ -20,8 +20,8 @@ PAGES = pytest.mark.parametrize(
 )
 NEEDS_DATASETS = "from datasets"
 NEEDS_PEERS = re.compile(r"mimi|csm|whisper|--ray|^srun|^torchrun")
-# URLs run in peers/test_remote.py. The rest need the built-in model's training data, or other models' weights.
-NOT_RUN = re.compile(r"://|^audiotok train data/|^audiotok decode .* --preset dia")
+# URLs run in peers/test_remote.py. The rest need the built-in model's training data, a cluster, or other weights.
+NOT_RUN = re.compile(r"://|^audiotok train data/|^torchrun .* train |^audiotok decode .* --preset dia")
 # Their commands are for developers. Every other page must have an example that runs here.
 WITHOUT_EXAMPLES = ("architecture.md", "benchmarks.md")
 # The other programs in the examples: a microphone, a speaker, a language model, and SLURM.
