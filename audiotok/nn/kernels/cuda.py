@@ -9,7 +9,7 @@ from audiotok.nn.kernels.conv1d import TunedConv1d
 
 
 class CudaBackend(Backend):
-    """Runs float32 convolutions as cuBLAS's products, since cuDNN is slow without TF32, and saves copies."""
+    """Runs float32 convolutions as matrix products on shifted views, and lets layers write into their buffers."""
 
     name = "cuda"
     reuses_memory = True

@@ -12,7 +12,7 @@ from torch import Tensor
 
 _ZERO = torch.zeros(())
 _LOG2_E = math.log2(math.e)
-_FEW_VALUES = 1 << 15
+_FEW_VALUES = 1 << 15  # so few stay in the cache with a buffer of their own
 _VECTOR_LOOP = 32  # floats in one turn of torch's vector loop
 _GRAIN = 32768  # floats in its smallest task for a thread
 
