@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from audiotok.nn.kernels import conv1d, elementwise, onednn, toom_cook
+from audiotok.nn.kernels import conv1d, elementwise, onednn, toom_cook, tuned
 from audiotok.nn.kernels.backend import Conv2dShape
 from audiotok.nn.kernels.tuned import TunedBackend
 from audiotok.nn.layers.activations import Gelu
@@ -108,6 +108,22 @@ def test_a_skip_waits_for_its_branch_through_tiles(monkeypatch):
         expected = expected + functional.conv1d(expected, weights.taken[f"{i}.weight"], padding=9, dilation=3)
     assert_streams_to(Tiled(*stages), x, expected.mT)
     assert_streams_to(Chain(*stages), x, expected.mT)
+
+
+@needs_tuned
+@pytest.mark.parametrize(
+    ("decodes", "avx512", "rows", "packs"),
+    [(True, False, 400, False), (True, False, 399, True), (True, True, 400, True), (False, False, 400, True)],
+)
+def test_only_a_decoders_largest_products_go_unpacked(monkeypatch, decodes, avx512, rows, packs):
+    packed = []
+    monkeypatch.setattr(tuned, "has_avx512", lambda: avx512)
+    monkeypatch.setattr(tuned, "PackedLinear", lambda *operands: packed.append(1) or onednn.PackedLinear(*operands))
+    weights, x = Weights(), torch.randn(1, rows, 512)
+    layer = Linear(weights, 512, 1024)
+    expected = functional.linear(x, weights.taken["weight"], weights.taken["bias"].normal_())
+    torch.testing.assert_close(in_one_call(layer, x, TunedBackend(decodes=decodes)), expected)
+    assert bool(packed) == packs
 
 
 @needs_tuned

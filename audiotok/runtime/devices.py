@@ -11,6 +11,7 @@ from typing import Any, get_args
 import torch
 
 from audiotok.errors import DeviceError, UsageError
+from audiotok.nn.kernels.backend import has_avx512_bfloat16
 from audiotok.tokens.header import Precision
 
 # Longer blocks read the weights less often. A decoder gains nothing by them, since its tensors grow as it goes.
@@ -59,7 +60,7 @@ def block_seconds(device: torch.device, *, encoding: bool) -> float:
 def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and has_avx512_bfloat16()
 
 
 def check_precision(precision: str, device: torch.device, *, tuned: bool) -> None:

@@ -215,9 +215,9 @@ def all_or_error(outcomes: Iterable[list[Block] | AudiotokError]) -> list[list[B
 def _choose_backends(codec: Codec, precision: Precision, *, tuned: bool, cuda: bool) -> None:
     """Give each part its backend. Only the networks take a reduced precision: the search for codes never does."""
 
-    def in_float(dtype: torch.dtype, points: int) -> Backend:
+    def in_float(dtype: torch.dtype, points: int, *, decodes: bool = False) -> Backend:
         if tuned:
-            return TunedBackend(dtype, points if dtype == torch.float32 else 0)
+            return TunedBackend(dtype, points if dtype == torch.float32 else 0, decodes=decodes)
         return CudaBackend(dtype) if cuda else Backend(dtype)
 
     codec.quantizer.use(in_float(torch.float32, 0))
@@ -225,7 +225,7 @@ def _choose_backends(codec: Codec, precision: Precision, *, tuned: bool, cuda: b
         if precision == "int8":
             network.use(Int8Backend(points, convolutions=network is codec.encoder))
         else:
-            network.use(in_float(getattr(torch, precision), points))
+            network.use(in_float(getattr(torch, precision), points, decodes=network is codec.decoder))
 
 
 def _is_finite(x: Tensor, state: State) -> list[bool]:

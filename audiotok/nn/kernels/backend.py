@@ -147,7 +147,7 @@ class Backend:
         def run(x: Tensor, hidden: Sequence[Tensor]) -> Sequence[Tensor]:
             options = operands(), True, len(hidden[0]), 0.0, torch.is_grad_enabled(), False, True
             precision = self._autocast(x)
-            if x.is_cpu and not torch.cpu._is_avx512_bf16_supported():  # oneDNN then has no LSTM in bfloat16
+            if x.is_cpu and not has_avx512_bfloat16():  # oneDNN then has no LSTM in bfloat16
                 precision = torch.autocast("cpu", enabled=False)
                 x = x.float()
                 hidden = [each.float() for each in hidden]
@@ -231,6 +231,18 @@ def as_one_matrix(operands: WeightAndBias) -> WeightAndBias:
     """Flatten a convolution's weight for a product with whole windows, whose channels vary fastest."""
     weight, bias = operands
     return weight.movedim(1, -1).flatten(1), bias
+
+
+def windows(x: Tensor, kernel: int, stride: int, dilation: int) -> Tensor:
+    """Turn [..., time, channels] into a row for each window, as `as_one_matrix` expects.
+
+    Without a dilation, the rows are overlapping views of `x`.
+    """
+    return x.unfold(-2, (kernel - 1) * dilation + 1, stride)[..., ::dilation].mT.flatten(-2)
+
+
+def has_avx512_bfloat16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 def numpy_rfft(frames: Tensor) -> Tensor:

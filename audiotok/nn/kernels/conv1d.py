@@ -7,7 +7,15 @@ import torch
 from torch import Tensor
 
 from audiotok.nn.kernels import toom_cook
-from audiotok.nn.kernels.backend import FEW_CHANNELS, Arrange, Conv1dKernel, Conv1dShape, MakeProduct, as_one_matrix
+from audiotok.nn.kernels.backend import (
+    FEW_CHANNELS,
+    Arrange,
+    Conv1dKernel,
+    Conv1dShape,
+    MakeProduct,
+    as_one_matrix,
+    windows,
+)
 from audiotok.nn.kernels.onednn import PackedConvolution
 
 # Counts of the weights in one tap's matrix.
@@ -72,9 +80,7 @@ class TunedConv1d:
 
     def _on_copied_windows(self) -> _Method:
         product = self._product(*as_one_matrix(self._arrange()))
-        span = self._reach + 1
-        step = self._shape.dilation
-        return lambda rows, count: product(rows.unfold(0, span, 1)[..., ::step].mT.flatten(1))
+        return lambda rows, count: product(windows(rows, self._shape.taps, 1, self._shape.dilation))
 
     def _with_shifted_outputs(self, taps: Tensor, bias: Tensor | None) -> _Method:
         product = self._product(taps.flatten(0, 1), None)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from audiotok.nn.kernels.backend import Arrange, Conv1dKernel, Conv1dShape, Kernel, LazyWeight, as_one_matrix
-from audiotok.nn.kernels.onednn import WEIGHT_LIMIT, PackedIntegerProduct, PackedLinear
+from audiotok.nn.kernels.backend import Arrange, Conv1dKernel, Conv1dShape, Kernel, as_one_matrix, windows
+from audiotok.nn.kernels.onednn import WEIGHT_LIMIT, PackedIntegerProduct
 from audiotok.nn.kernels.tuned import TunedBackend
 
 _LEAST_WIDTH = 256  # narrower layers are near the waveform, where rounding is heard, and they gain little
@@ -37,18 +37,12 @@ class Int8Backend(TunedBackend):
         super().__init__(torch.float32, points)
         self._convolutions = convolutions
 
-    def linear(self, arrange: Arrange, dtype: torch.dtype | None = None) -> Kernel:
-        def pack() -> Kernel:
-            weight, bias = arrange()
-            return (PackedLinear if dtype or min(weight.shape) < _LEAST_WIDTH else Int8Linear)(weight, bias)
-
-        packed = LazyWeight(pack)
-        return lambda x: packed()(x)
+    def _pack(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype | None) -> Kernel:
+        is_rounded = not dtype and min(weight.shape) >= _LEAST_WIDTH
+        return Int8Linear(weight, bias) if is_rounded else super()._pack(weight, bias, dtype)
 
     def conv1d(self, arrange: Arrange, shape: Conv1dShape) -> Conv1dKernel:
         if not (self._convolutions and shape.reshapes) or min(shape.group_inputs, shape.outputs) < _LEAST_WIDTH:
             return super().conv1d(arrange, shape)
         product = self.linear(lambda: as_one_matrix(arrange()))
-        span = (shape.kernel - 1) * shape.dilation + 1
-        # Without a dilation, the windows are overlapping views of the rows.
-        return lambda x, live: product(x.unfold(1, span, shape.stride)[..., :: shape.dilation].mT.flatten(2))
+        return lambda x, live: product(windows(x, shape.kernel, shape.stride, shape.dilation))

@@ -34,24 +34,38 @@ from audiotok.nn.kernels.recurrent import SteppedRecurrent
 _TILE_VALUES = 800_000  # 3.2 MB of float32: a few such tensors stay in the shared cache
 _AMPLE_ROWS = 1024  # wide layers need up to this many to pay for reading their weights
 _FEW_STEPS = 8
+# With AVX2, torch's own product is the faster from this many rows and weights, though it packs them in each call.
+_MANY_ROWS = 400
+_MANY_WEIGHTS = 1 << 19
 
 
 class TunedBackend(Backend):
-    """Runs on packed weights and cache-sized tiles. Toom-Cook convolutions may interpolate on up to `points`."""
+    """Runs on packed weights and cache-sized tiles. Toom-Cook convolutions may interpolate on up to `points`.
+
+    One that `decodes` makes no tokens, so it may take a kernel whose last bits depend on the number of threads.
+    """
 
     name = "tuned"
     reuses_memory = True
 
-    def __init__(self, dtype: torch.dtype = torch.float32, points: int = 0) -> None:
+    def __init__(self, dtype: torch.dtype = torch.float32, points: int = 0, *, decodes: bool = False) -> None:
         super().__init__(dtype)
         self._points = points
+        self._decodes = decodes
 
     def tile_rows(self, width: int, bins: int) -> int:
         return max(_TILE_VALUES // width, min(4 * width, _AMPLE_ROWS)) // bins + 1
 
     def linear(self, arrange: Arrange, dtype: torch.dtype | None = None) -> Kernel:
-        packed = LazyWeight(lambda: PackedLinear(*arrange(), dtype or self.dtype))
-        return lambda x: packed()(x)
+        packed = LazyWeight(lambda: self._pack(*arrange(), dtype))
+        if not self._decodes or has_avx512():
+            return lambda x: packed()(x)
+        plain = super().linear(arrange, dtype)
+        is_large = LazyWeight(lambda: arrange()[0].numel() >= _MANY_WEIGHTS)
+        return lambda x: plain(x) if x.numel() >= _MANY_ROWS * x.shape[-1] and is_large() else packed()(x)
+
+    def _pack(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype | None) -> Kernel:
+        return PackedLinear(weight, bias, dtype or self.dtype)
 
     def conv1d(self, arrange: Arrange, shape: Conv1dShape) -> Conv1dKernel:
         direct = super().conv1d(arrange, shape)
