@@ -1,4 +1,4 @@
-"""Batches of tensors and push streams. test_families compares them with single calls for every family."""
+"""Batches of tensors and push streams. tests/families compares them with single calls for every family."""
 
 import numpy as np
 import pytest
