@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -96,12 +97,12 @@ def decode_live(
         if isinstance(ids, str) and arrangement:
             return ids
         frames = np.atleast_2d(Stored(ids).array).T
-        return frames[:codebooks] if not arrangement else frames.T if arrangement.axes == "flat" else frames
+        return frames[:codebooks] if not arrangement else frames.T.ravel() if arrangement.axes == "flat" else frames
 
     def blocks(pipe: BinaryIO) -> Iterator[Array]:
-        lines = lines_or_text(arriving(pipe), may_be_text=bool(lookup.template) and key is None)
+        arrivals = lines_or_text(arriving(pipe), may_be_text=bool(lookup.template) and key is None)
         samples = 0
-        for block in decoder.run(map(pushed, lines)):
+        for block in decoder.run(ids for lines in arrivals for ids in _joined(map(pushed, lines))):
             samples += block.size
             yield block
         if not samples:
@@ -110,6 +111,17 @@ def decode_live(
     with _live_input(source, output) as pipe:
         audio = Audio(decoder.sample_rate, tokenizer.spec.channels, _blamed(blocks(pipe), source))
         write_audio(output, audio, file_format, bits)
+
+
+def _joined(blocks: Iterable[Array | str]) -> Iterator[Array | str]:
+    """Join neighbours of one kind, since the model takes many frames at once far sooner than one by one."""
+
+    def kind(block: Array | str) -> object:
+        return None if isinstance(block, str) else (block.shape[:-1], block.dtype)
+
+    for shape, group in groupby(blocks, kind):
+        alike: list[Any] = list(group)
+        yield np.concatenate(alike, axis=-1) if shape else "".join(alike)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from audiotok import Tokens
+from audiotok.runtime.runner import Runner
 from tests.helpers import MIMI, read_wav, speechlike, write_wav
 
 HOP = 1920
@@ -74,6 +75,16 @@ def test_decode_answers_each_frame(pcm, options):
         assert (process.stdout.read(), process.wait()) == (b"", 0)
     assert heard.startswith(b"RIFF") == (not options)
     assert_close(np.frombuffer(heard[-2 * FRAMES * HOP :], "<i2") / 32768)
+
+
+@pytest.mark.parametrize("options", [(), ("--axes", "flat", "-k", 8, "--start-id", 40)])
+def test_lines_that_arrive_together_are_decoded_together(cli, pcm, monkeypatch, options):
+    frames, compute = [], Runner._compute
+    cli("encode", "in.wav", "lines.txt", "--live", *options)
+    monkeypatch.setattr(Runner, "_compute", lambda *given: frames.append(given[2].shape[1]) or compute(*given))
+    cli("decode", "lines.txt", "out.wav", "--live", *options)
+    assert max(frames) == FRAMES
+    assert_close(read_wav("out.wav")[0])
 
 
 def test_ctrl_c_keeps_the_recording(pcm):

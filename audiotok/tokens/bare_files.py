@@ -80,7 +80,7 @@ def load_text(data: bytearray, lookup: Lookup) -> Any:
             if not may_be_other_text:
                 raise
     if is_lines:
-        rows = list(lines_or_text([text.encode()], may_be_text=False))
+        rows = [row for lines in lines_or_text([text.encode()], may_be_text=False) for row in lines]
         return rows[0] if len(rows) == 1 else [row[0] for row in rows] if {*map(len, rows)} == {1} else rows
     if lookup.template is None:
         raise AudiotokError(NO_TOKEN_FILE)

@@ -28,26 +28,28 @@ def is_numbers(text: str) -> bool:
     return not _NOT_NUMBERS.search(text)
 
 
-def lines_or_text(parts: Iterable[bytes], *, may_be_text: bool) -> Iterator[Any]:
-    """Yield the value of each line as soon as it ends or, if the first line is not numbers, text as it comes."""
+def lines_or_text(parts: Iterable[bytes], *, may_be_text: bool) -> Iterator[list[Any]]:
+    """Yield for each part the values of the lines that it ends or, if the first line is not numbers, its text."""
     texts = codecs.iterdecode(parts, "utf-8-sig", errors="replace")
     held = ""
     number = 0
     for text in chain(texts, ["\n"]):
         held += text
         if may_be_text and not is_numbers(held.lstrip().partition("\n")[0]):
-            yield from chain([held], texts)
+            yield from ([each] for each in chain([held], texts))
             return
         if len(held) > MAX_LINE_CHARACTERS:
             raise AudiotokError(f"line {number + 1} is longer than the limit, {MAX_LINE_CHARACTERS} characters")
         if "\n" not in text:
             continue
         *lines, held = held.split("\n")
+        values = []
         for line in lines:
             number += 1
             if line.strip():
                 may_be_text = False
                 try:
-                    yield parse_line(line)
+                    values.append(parse_line(line))
                 except AudiotokError as error:
                     raise AudiotokError(f"line {number} {error}") from error
+        yield values
