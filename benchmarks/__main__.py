@@ -18,6 +18,7 @@ from huggingface_hub.constants import HF_HOME
 from benchmarks import (
     cold,
     corpus,
+    features,
     listening,
     manifest,
     many_streams,
@@ -42,6 +43,7 @@ PARTS = {
     "precision": precision,
     "commands": cold,
     "corpus": corpus,
+    "features": features,
     "manifest": manifest,
     "tokens": token_files,
     "training": training,

@@ -43,7 +43,7 @@ open("peer/seconds", "w").write(str(time.perf_counter() - started))
 """
 
 
-def _write_containers(folder: Path, lengths: list[int]) -> None:
+def write_containers(folder: Path, lengths: list[int]) -> None:
     """Store the folder's clips again, as Hugging Face's Parquet and as a WebDataset tar."""
     rows = []
     with tarfile.open(folder / "clips.tar", "w") as archive:
@@ -85,7 +85,7 @@ def _clip_rows(name: str, setting: Setting) -> Iterator[list[str]]:
     yield _row(
         name, f"{clips} clips of 2 to 15 s", lengths.sum() / _RATE, *run_python([*command, "clips", "tokens"], folder)
     )
-    _write_containers(folder, lengths.tolist())
+    write_containers(folder, lengths.tolist())
     for given, kind in (("clips.parquet", "parquet"), ("clips.tar", "webdataset")):
         shutil.rmtree(folder / "shards", ignore_errors=True)
         measured = run_python([*command, given, "shards", "--format", kind], folder)
