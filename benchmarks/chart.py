@@ -9,6 +9,8 @@ from matplotlib.figure import Figure
 from benchmarks.results import DIRECTIONS, Row
 from benchmarks.tables import HEADLINE_SECONDS, beside_runtimes, fastest_peers
 
+_BEHIND_LABELS = {"facecolor": "white", "linewidth": 0, "pad": 0.5}  # or the peer's line would cross them
+
 
 def leads(rows: list[Row]) -> dict[str, list[float]]:
     """Return each model's lead in each direction."""
@@ -25,7 +27,9 @@ def draw(rows: list[Row], picture: Path) -> None:
     axes = figure.subplots()
     places = np.arange(len(bars))
     for shift, label, values in zip((-0.2, 0.2), DIRECTIONS, zip(*bars.values(), strict=True), strict=True):
-        axes.bar_label(axes.bar(places + shift, values, 0.4, label=label), fmt="%.1f", fontsize=8)
+        axes.bar_label(
+            axes.bar(places + shift, values, 0.4, label=label), fmt="%.1f", fontsize=8, padding=2, bbox=_BEHIND_LABELS
+        )
     axes.axhline(1, color="black", linewidth=0.8, label="the peer")
     axes.set_xticks(places, [name.replace("-", "\n", 1) for name in bars], fontsize=8)
     axes.set_title(

@@ -18,7 +18,7 @@ from benchmarks.setting import Setting
 
 _FILLING_FRAMES = 25, 25, 25, 25, 25, 1, 1, 1, 1, 1  # Mimi's window of attention has 125
 _STEPS = 200
-_MOST_MILLISECONDS = 40_000  # for the steps of one count of streams
+_MOST_MILLISECONDS = 20_000  # for the steps of one count of streams
 _FRAMES = sum(_FILLING_FRAMES) + _STEPS
 
 Step = Callable[[list[Array]], object]  # takes a block for each stream
@@ -110,7 +110,7 @@ def _percentiles(times: Iterator[float]) -> list[float]:
 def _servers(setting: Setting, model: str, codebooks: int) -> Iterator[tuple[str, str, Server]]:
     for precision in offered_precisions(model):
         yield precision, "`push_all`", Together(model, codebooks, precision)
-        yield precision, "`push`, one by one", OneByOne(model, codebooks, precision)
+    yield "float32", "`push`, one by one", OneByOne(model, codebooks, "float32")
     if setting.takes("moshi"):
         yield "float32", "moshi, batched", MoshiBatched(model, codebooks)
 
