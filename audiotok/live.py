@@ -91,6 +91,7 @@ def decode_live(
     file_format = RAW_FORMAT if raw else choose_format(output.path, file_format, AUDIO_FORMATS)
     decoder = tokenizer.decoder(raw or sample_rate, arrangement, axes="kt", repair=repair)
     lookup = Lookup.under(arrangement, key)
+    size = min(tokenizer.spec.codebook_sizes)
 
     def pushed(line: Any) -> Any:
         ids = lookup.ids_in(line) if isinstance(line, dict) else line
@@ -102,7 +103,7 @@ def decode_live(
     def blocks(pipe: BinaryIO) -> Iterator[Array]:
         arrivals = lines_or_text(arriving(pipe), may_be_text=bool(lookup.template) and key is None)
         samples = 0
-        for block in decoder.run(ids for lines in arrivals for ids in _joined(map(pushed, lines))):
+        for block in decoder.run(ids for lines in arrivals for ids in _joined(map(pushed, lines), size)):
             samples += block.size
             yield block
         if not samples:
@@ -113,15 +114,28 @@ def decode_live(
         write_audio(output, audio, file_format, bits)
 
 
-def _joined(blocks: Iterable[Array | str]) -> Iterator[Array | str]:
-    """Join neighbours of one kind, since the model takes many frames at once far sooner than one by one."""
+def _joined(blocks: Iterable[Array | str], size: int) -> Iterator[Array | str]:
+    """Join neighbours of one kind, since the model takes many frames at once far sooner than one by one.
+
+    What precedes a bad line, or ids outside a codebook of `size`, goes on apart, so that it is heard before the error.
+    """
 
     def kind(block: Array | str) -> object:
-        return None if isinstance(block, str) else (block.shape[:-1], block.dtype)
+        if isinstance(block, str):
+            return None
+        fits = block.dtype.kind in "iuf" and ((block >= 0) & (block < size)).all()
+        return block.shape[:-1], block.dtype, fits
 
-    for shape, group in groupby(blocks, kind):
-        alike: list[Any] = list(group)
-        yield np.concatenate(alike, axis=-1) if shape else "".join(alike)
+    read: list[Any] = []
+    try:
+        for block in blocks:
+            read.append(block)
+    except AudiotokError:
+        yield from _joined(read, size)
+        raise
+    for is_ids, group in groupby(read, kind):
+        alike = list(group)
+        yield np.concatenate(alike, axis=-1) if is_ids else "".join(alike)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Recordings whose channels or scale would give a wrong result without a word."""
 
-
 import numpy as np
 import pytest
 

@@ -87,6 +87,15 @@ def test_lines_that_arrive_together_are_decoded_together(cli, pcm, monkeypatch, 
     assert_close(read_wav("out.wav")[0])
 
 
+@pytest.mark.parametrize("last", ["Done.", '{"done": true}', "[99,0,0,0,0,0,0,0]", '["a"]'])
+def test_the_frames_before_a_bad_line_are_heard(pcm, last):
+    lines = [*Tokens.load("in.tok").codes.T.tolist(), last]
+    with running("decode", "-", "-", "--raw", 24000) as process:
+        heard, _ = process.communicate("".join(f"{line}\n" for line in lines).encode())
+    assert process.returncode == 1
+    assert_close(np.frombuffer(heard, "<i2") / 32768)
+
+
 def test_ctrl_c_keeps_the_recording(pcm):
     with running("encode", "-", "kept.tok", "--raw", 24000) as process:
         process.stdin.write(pcm * 12)  # more than a pipe holds, so the command is reading when this returns

@@ -51,5 +51,6 @@ def lines_or_text(parts: Iterable[bytes], *, may_be_text: bool) -> Iterator[list
                 try:
                     values.append(parse_line(line))
                 except AudiotokError as error:
+                    yield values
                     raise AudiotokError(f"line {number} {error}") from error
         yield values
