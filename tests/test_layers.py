@@ -1,6 +1,8 @@
 """The shared layers against torch's own, whole and in random blocks, on both kinds of kernel."""
 
 import itertools
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from audiotok.nn.kernels import conv1d, elementwise, onednn, toom_cook, tuned
 from audiotok.nn.kernels.backend import Conv2dShape
 from audiotok.nn.kernels.tuned import TunedBackend
 from audiotok.nn.layers.activations import Gelu
-from audiotok.nn.layers.attention import Rotary, SlidingAttention
+from audiotok.nn.layers.attention import Heads, Rotary, SlidingAttention
 from audiotok.nn.layers.conv import Conv, ConvTranspose
 from audiotok.nn.layers.conv2d import FramedConv2d
 from audiotok.nn.layers.framing import Trim
@@ -80,8 +82,8 @@ def test_transposed_conv(seed):
 @pytest.mark.parametrize("window", [1, 5, 70, 1000])
 def test_attention_equals_a_dense_band(window):
     weights, x = Weights(), torch.randn(1, 150, 16)
-    layer = SlidingAttention(*(Linear(weights / name, 16, 16) for name in "qkv"), 8, window, Rotary(100.0))
-    query, key, value = ((x @ weights.taken[f"{name}.weight"].T).view(150, 2, 8).transpose(0, 1) for name in "qkv")
+    layer = SlidingAttention(Linear(weights, 16, 48), Heads(2, 2, 8), window, Rotary(100.0))
+    query, key, value = (x @ weights.taken["weight"].T).view(150, 3, 2, 8).permute(1, 2, 0, 3)
     turns = torch.polar(torch.ones(150, 4), torch.arange(150)[:, None] * 100 ** (-torch.arange(4) / 4))
     query, key = (torch.complex(each[..., :4], each[..., 4:]) * turns for each in (query, key))
     age = torch.arange(150)[:, None] - torch.arange(150)
@@ -143,6 +145,53 @@ def test_toom_cook_equals_a_direct_convolution(monkeypatch, seed):
 def test_tuned_elu_is_torchs():
     x = torch.cat([torch.randn(5000) * 4, torch.tensor([0, 1e-9, -1e-9, 200, -200, 1e30])])
     torch.testing.assert_close(elementwise.elu(x, None), functional.elu(x), atol=2e-7, rtol=0)
+
+
+def test_the_squared_sine_from_products_is_as_exact_as_its_angle():
+    x = torch.cat([torch.randn(20_000, 4) * 5, torch.randn(2000, 4) / 1e4, torch.zeros(1, 4)])
+    frequencies = torch.tensor([1e-5, -0.3, 1, 40])
+    angles = x.double() * frequencies
+    errors = (elementwise.squared_sine(x, frequencies, None) - angles.sin().square()).abs()
+    assert (errors <= 7e-7 * torch.minimum(angles.square(), angles.abs())).all()
+
+
+def test_the_squared_sine_gives_the_same_bits_wherever_a_value_lies():
+    x, frequencies = torch.randn(30_011, 7) * 3, torch.rand(7) * 4
+    whole = elementwise.squared_sine(x, frequencies, None)
+    for threads in (1, 2, 3, 7):
+        torch.set_num_threads(threads)
+        assert torch.equal(elementwise.squared_sine(x[threads:], frequencies, None), whole[threads:])
+    assert torch.equal(
+        torch.cat([elementwise.squared_sine(row, frequencies, None) for row in x[:99, None]]), whole[:99]
+    )
+
+
+@needs_tuned
+def test_the_packed_lstm_is_torchs_on_any_batch_and_length():
+    reference = torch.nn.LSTM(64, 64, 2, batch_first=True).requires_grad_(False)
+    lstm = onednn.PackedLstm(lambda: list(reference.parameters()))
+    for batch, rows in (1, 9), (3, 300), (1, 700), (40, 12):
+        x, hidden = torch.randn(batch, rows, 64), tuple(torch.randn(2, 2, batch, 64))
+        expected, states = reference(x, hidden)
+        with torch.inference_mode():
+            torch.testing.assert_close(list(lstm(x, hidden)), [expected, *states])
+
+
+def test_in_bfloat16_a_convolutions_taps_share_one_cast(monkeypatch):
+    """oneDNN is stood in for, since few CPUs have its bfloat16."""
+    product = SimpleNamespace(
+        default=Mock(side_effect=lambda x, weight, bias, *_: functional.linear(x, weight, bias)),
+        binary=Mock(side_effect=lambda x, addend, weight, bias, _: functional.linear(x, weight, bias) + addend),
+    )
+    operators = SimpleNamespace(_reorder_linear_weight=lambda weight, rows: weight, _linear_pointwise=product)
+    monkeypatch.setattr(onednn, "_onednn", operators)
+    weights, x = Weights(), torch.randn(1, 40, 256)
+    layer = Conv(weights, 256, 256, 3)
+    expected = functional.conv1d(x.mT, weights.taken["weight"], weights.taken["bias"].normal_()).mT
+    torch.testing.assert_close(in_one_call(layer, x, TunedBackend(torch.bfloat16)), expected, atol=0.04, rtol=0)
+    rows = [call.args[0] for call in product.default.call_args_list + product.binary.call_args_list]
+    assert [each.dtype for each in rows] == [torch.bfloat16] * 3
+    assert len({each.untyped_storage().data_ptr() for each in rows}) == 1
 
 
 @needs_tuned

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from audiotok.errors import AudiotokError
-from audiotok.nn.kernels.backend import Arrange, WeightAndBias
+from audiotok.nn.kernels.backend import WeightAndBias
 from audiotok.nn.layers.activations import Gelu
-from audiotok.nn.layers.attention import FullAttention, Rotary, SlidingAttention, as_half_split
+from audiotok.nn.layers.attention import FullAttention, Heads, Rotary, SlidingAttention, as_half_split
 from audiotok.nn.layers.clip_attention import ClipAttention, RelativeAttention
 from audiotok.nn.layers.linear import Linear, MatrixProduct
 from audiotok.nn.layers.norms import ChannelScale, LayerNorm
@@ -54,55 +55,44 @@ class Attention:
         size = self.head_size or self.width // self.heads
         if not size or (self.rotary and size % 2) or self.heads % (self.key_heads or self.heads):
             raise AudiotokError("its heads must have an even size, and num_key_value_heads must divide their number")
-        query, key, value = self._projections(weights, keys, size)
+        heads = Heads(self.heads, self.key_heads or self.heads, size)
+        projection = self._projection(weights, keys, heads)
         if self.window:
-            attention: Layer = SlidingAttention(query, key, value, size, self.window, self.rotary)
+            attention: Layer = SlidingAttention(projection, heads, self.window, self.rotary)
         elif self.relative_reach:
-            attention = RelativeAttention(query, key, value, size, weights / keys.distances, self.relative_reach)
+            attention = RelativeAttention(projection, heads, weights / keys.distances, self.relative_reach)
         elif self.whole_clip:
-            attention = ClipAttention(query, key, value, size)
+            attention = ClipAttention(projection, heads)
         else:
-            attention = FullAttention(query, key, value, size, self.rotary, causal=self.causal)
+            attention = FullAttention(projection, heads, self.rotary, causal=self.causal)
         return Chain(attention, Linear(weights / keys.output, size * self.heads, self.width, bias=self.bias))
 
-    def _projections(self, weights: Weights, keys: Keys, size: int) -> list[Layer]:
-        key_width = size * (self.key_heads or self.heads)
-        widths = size * self.heads, key_width, key_width
+    def _projection(self, weights: Weights, keys: Keys, heads: Heads) -> Layer:
+        widths = [heads.size * count for count in (heads.queries, heads.keys, heads.keys)]
         if isinstance(keys.projections, str):
-            names = [keys.projections] * 3
-            stacked = (weights / keys.projections).weight_and_bias(
-                (sum(widths), self.width), sum(widths) if self.bias else None
-            )
-            operands = [_rows(stacked, slice(sum(widths[:part]), sum(widths[: part + 1]))) for part in range(3)]
+            names: tuple[str, ...] = (keys.projections,)
+            parts = [(keys.projections, sum(widths), self.bias)]
         else:
-            names = list(keys.projections)
-            biases = self.bias, self.bias and self.key_bias, self.bias
-            operands = [
-                (weights / name).weight_and_bias((outputs, self.width), outputs if bias else None)
-                for name, outputs, bias in zip(names, widths, biases, strict=True)
-            ]
-        if self.rotary and self.rotary.moshi:
-            operands[:2] = (_half_split(each, size) for each in operands[:2])
-        return [
-            MatrixProduct(arrange, self.width, outputs, (weights / name).name)
-            for name, arrange, outputs in zip(names, operands, widths, strict=True)
+            names = keys.projections
+            parts = list(zip(names, widths, (self.bias, self.bias and self.key_bias, self.bias), strict=True))
+        operands = [
+            (weights / name).weight_and_bias((outputs, self.width), outputs if bias else None)
+            for name, outputs, bias in parts
         ]
 
+        def stacked(tensors: list[Tensor]) -> Tensor:
+            rows = torch.cat(tensors) if len(tensors) > 1 else tensors[0]
+            if not (self.rotary and self.rotary.moshi):
+                return rows
+            rotated, values = rows.split([sum(widths[:2]), widths[2]])
+            return torch.cat([as_half_split(rotated, heads.size), values])
 
-def _rows(arrange: Arrange, rows: slice) -> Arrange:
-    def selected() -> WeightAndBias:
-        weight, bias = arrange()
-        return weight[rows], None if bias is None else bias[rows]
+        def arrange() -> WeightAndBias:
+            pairs = [each() for each in operands]
+            biases = [weight.new_zeros(len(weight)) if bias is None else bias for weight, bias in pairs]
+            return stacked([weight for weight, _ in pairs]), stacked(biases) if self.bias else None
 
-    return selected
-
-
-def _half_split(arrange: Arrange, size: int) -> Arrange:
-    def reordered() -> WeightAndBias:
-        weight, bias = arrange()
-        return as_half_split(weight, size), None if bias is None else as_half_split(bias, size)
-
-    return reordered
+        return MatrixProduct(arrange, self.width, sum(widths), (weights / names[0]).name)
 
 
 @dataclass(frozen=True, kw_only=True)

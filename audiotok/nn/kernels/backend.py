@@ -56,6 +56,10 @@ class Conv1dShape:
         return self.kernel // self.stride
 
     @property
+    def size(self) -> int:
+        return self.outputs * self.group_inputs * self.kernel
+
+    @property
     def reshapes(self) -> bool:
         return self.groups == 1 and self.kernel % self.stride == 0 and 1 in (self.stride, self.dilation)
 
@@ -100,8 +104,8 @@ class Backend:
         """Return how many rows a stage should take at once, or None for the whole block."""
         return None
 
-    def linear(self, arrange: Arrange, dtype: torch.dtype | None = None) -> Kernel:
-        """Return a kernel for `x @ weight.T + bias`."""
+    def linear(self, arrange: Arrange, dtype: torch.dtype | None = None, size: int = 0) -> Kernel:
+        """Return a kernel for `x @ weight.T + bias`. `size`, the number of weights, may help to choose it."""
         dtype = dtype or self.dtype
         operands = self.cached(lambda: cast(arrange(), dtype))
         return _in(dtype, lambda x: functional.linear(x, *operands()))
@@ -110,7 +114,7 @@ class Backend:
         """Return a kernel from [batch, time, channels] to the same."""
         dtype = self.conv1d_dtype(shape)
         if shape.reshapes and shape.taps == 1:
-            product = self.linear(lambda: as_one_matrix(arrange()), dtype)
+            product = self.linear(lambda: as_one_matrix(arrange()), dtype, shape.size)
             return lambda x, live: product(x.reshape(x.shape[0], -1, shape.inputs))
 
         def as_image() -> WeightAndBias:
@@ -180,6 +184,10 @@ class Backend:
     def elu(self, x: Tensor, out: Tensor | None = None) -> Tensor:
         """Only a backend that reuses memory is given `out`."""
         return functional.elu(x)
+
+    def squared_sine(self, x: Tensor, frequencies: Tensor, out: Tensor | None) -> Tensor:
+        """Return `sin(x * frequencies) ** 2`. Only a backend that reuses memory is asked for it."""
+        return torch.mul(frequencies, x, out=out).sin_().square_()
 
     def elementwise(self, function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
         """Apply a function that uses exponentials to tensors of one shape."""

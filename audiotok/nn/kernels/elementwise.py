@@ -1,4 +1,4 @@
-"""Functions with exponentials that give the same bits on any number of threads.
+"""Functions with exponentials and sines that give the same bits on any number of threads.
 
 torch computes a thread's last few values with scalar code, whose exponentials round differently. So these run on
 buffers that every thread covers in whole vectors.
@@ -14,6 +14,16 @@ _ZERO = torch.zeros(())
 _LOG2_E = math.log2(math.e)
 _FEW_VALUES = 1 << 15  # so few stay in the cache with a buffer of their own
 _VECTOR_LOOP = 32  # floats in one turn of torch's vector loop
+# For |r| < 1, z = _SINE_START * r^2 and then z -= k * z^2 for each k gives sin(pi * r)^2, within 4e-9 by least squares.
+# Each step about doubles the angle, as sin(2y)^2 = 4 sin(y)^2 (1 - sin(y)^2) does.
+_SINE_START = 9.86960436435114
+_SINE_STEPS = (
+    0.0014598144598318243,
+    0.0037440795380916767,
+    0.015629417282613377,
+    0.06250000010745842,
+    0.2500000006608397,
+)
 _GRAIN = 32768  # floats in its smallest task for a thread
 
 
@@ -53,6 +63,15 @@ def _exp2_in_place(values: Tensor) -> None:
     values[:end].exp2_()
     if end < len(values):
         values[end:] = on_whole_vectors(torch.exp2, values[end:])
+
+
+def squared_sine(x: Tensor, frequencies: Tensor, out: Tensor | None) -> Tensor:
+    """Compute `sin(x * frequencies) ** 2` from products in one buffer, which on AMD is faster than torch's sine."""
+    half_turns = torch.mul(frequencies / math.pi, x, out=out).frac_()
+    result = torch.addcmul(_ZERO, half_turns, half_turns, value=_SINE_START, out=half_turns)
+    for step in _SINE_STEPS:
+        result.addcmul_(result, result, value=-step)
+    return result
 
 
 def on_whole_vectors(function: Callable[..., Tensor], *operands: Tensor) -> Tensor:

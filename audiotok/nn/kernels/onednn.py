@@ -1,5 +1,6 @@
 """Products and convolutions on weights that oneDNN has packed. Only this file knows its operators."""
 
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 
 import torch
@@ -10,6 +11,7 @@ from audiotok.nn.kernels.backend import Arrange, LazyWeight, Pair, channels_last
 
 _onednn = torch.ops.mkldnn
 _PACKED_FOR_ROWS = 256
+_LSTM_MODE = 2
 WEIGHT_LIMIT = 63  # for int8: without VNNI, pairs of products are summed in 16 bits, and larger ones would overflow
 
 
@@ -33,13 +35,20 @@ def has_avx512() -> bool:
     return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
+@cache
+def is_amd() -> bool:
+    """Whether the CPU is AMD's, on which MKL, and so torch, has slow sines. An older torch does not say."""
+    return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("sse4a"))
+
+
 def _packed_operators_work() -> bool:
     try:
         with torch.inference_mode():
             convolution = PackedConvolution(lambda: (torch.ones(2, 2, 1, 1), None), (1, 1), (1, 1), 1)
             twos = convolution(torch.ones(1, 1, 3, 2))
             product = PackedLinear(torch.ones(2, 2), None)
-            return bool((product(twos, product(twos)) == 8).all())
+            has_lstm = hasattr(_onednn, "_reorder_mkldnn_rnn_layer_weight")
+            return has_lstm and bool((product(twos, product(twos)) == 8).all())
     except (AttributeError, RuntimeError, TypeError):
         return False
 
@@ -49,10 +58,17 @@ def _as(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 class PackedLinear:
-    """Computes `x @ weight.T + bias + addend` in `dtype`, and returns float32."""
+    """Computes `x @ weight.T + bias + addend` in `dtype`, and returns `result_dtype`."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        dtype: torch.dtype = torch.float32,
+        result_dtype: torch.dtype = torch.float32,
+    ) -> None:
         self._dtype = dtype
+        self._result_dtype = result_dtype
         self._weight = _onednn._reorder_linear_weight(weight.to(dtype).contiguous(), _PACKED_FOR_ROWS)
         self._bias = None if bias is None else bias.to(dtype)
         self._product = _onednn._linear_pointwise.default
@@ -65,7 +81,7 @@ class PackedLinear:
         else:
             addend = _as(addend, self._dtype).contiguous()
             result = _onednn._linear_pointwise.binary(x, addend, self._weight, self._bias, "add")
-        return result if self._dtype is torch.float32 else result.float()
+        return result if self._dtype is self._result_dtype else result.to(self._result_dtype)
 
 
 class PackedIntegerProduct:
@@ -102,3 +118,32 @@ class PackedConvolution:
     def _pack(self, shape: torch.Size, threads: int) -> Tensor:
         # oneDNN picks a layout for each input shape and thread count, and is ten times slower on any other.
         return _onednn._reorder_convolution_weight(self._operands()[0], (0, 0), *self._geometry, shape)
+
+
+class PackedLstm:
+    """Runs an LSTM in float32 as torch does, but packs its weights once and not in each call.
+
+    `tensors` gives four for each layer, in torch's order.
+    """
+
+    def __init__(self, tensors: Callable[[], list[Tensor]]) -> None:
+        self._tensors = LazyWeight(tensors)
+        self._packed_for = lru_cache(maxsize=2)(self._pack)
+
+    def __call__(self, x: Tensor, hidden: Sequence[Tensor]) -> Sequence[Tensor]:
+        options = False, (), _LSTM_MODE, x.shape[2], 1, True, False, False, False  # one layer, forwards, with biases
+        rows = x.transpose(0, 1).contiguous()
+        last_states = []
+        for weights, *states in zip(self._packed_for(len(x), torch.get_num_threads()), *hidden, strict=True):
+            rows, *last, _ = torch.ops.aten.mkldnn_rnn_layer.default(rows, *weights, *states, *options)
+            last_states.append(torch.stack(last))
+        return rows.transpose(0, 1), *torch.stack(last_states, dim=1)
+
+    def _pack(self, batch: int, threads: int) -> list[list[Tensor]]:
+        tensors = self._tensors()
+        width = tensors[1].shape[1]
+        options = width, False, True, False, [_PACKED_FOR_ROWS, batch, width]
+        return [
+            [*_onednn._reorder_mkldnn_rnn_layer_weight(*tensors[at : at + 2], *options), *tensors[at + 2 : at + 4]]
+            for at in range(0, len(tensors), 4)
+        ]

@@ -28,7 +28,7 @@ from audiotok.nn.kernels.backend import (
 )
 from audiotok.nn.kernels.conv1d import TunedConv1d
 from audiotok.nn.kernels.conv2d import tuned_conv2d
-from audiotok.nn.kernels.onednn import PackedConvolution, PackedLinear, has_avx512
+from audiotok.nn.kernels.onednn import PackedConvolution, PackedLinear, PackedLstm, has_avx512, is_amd
 from audiotok.nn.kernels.recurrent import SteppedRecurrent
 
 _TILE_VALUES = 800_000  # 3.2 MB of float32: a few such tensors stay in the shared cache
@@ -56,13 +56,12 @@ class TunedBackend(Backend):
     def tile_rows(self, width: int, bins: int) -> int:
         return max(_TILE_VALUES // width, min(4 * width, _AMPLE_ROWS)) // bins + 1
 
-    def linear(self, arrange: Arrange, dtype: torch.dtype | None = None) -> Kernel:
+    def linear(self, arrange: Arrange, dtype: torch.dtype | None = None, size: int = 0) -> Kernel:
         packed = LazyWeight(lambda: self._pack(*arrange(), dtype))
-        if not self._decodes or has_avx512():
+        if not self._decodes or has_avx512() or size < _MANY_WEIGHTS:
             return lambda x: packed()(x)
         plain = super().linear(arrange, dtype)
-        is_large = LazyWeight(lambda: arrange()[0].numel() >= _MANY_WEIGHTS)
-        return lambda x: plain(x) if x.numel() >= _MANY_ROWS * x.shape[-1] and is_large() else packed()(x)
+        return lambda x: plain(x) if x.numel() >= _MANY_ROWS * x.shape[-1] else packed()(x)
 
     def _pack(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype | None) -> Kernel:
         return PackedLinear(weight, bias, dtype or self.dtype)
@@ -71,7 +70,12 @@ class TunedBackend(Backend):
         direct = super().conv1d(arrange, shape)
         if not shape.reshapes or shape.taps == 1:
             return direct
-        return TunedConv1d(arrange, shape, partial(PackedLinear, dtype=self.conv1d_dtype(shape)), self._points, direct)
+        dtype = self.conv1d_dtype(shape)
+        kernel = TunedConv1d(
+            arrange, shape, partial(PackedLinear, dtype=dtype, result_dtype=dtype), self._points, direct
+        )
+        # The rows are cast once for all taps, and their sum once at the end.
+        return kernel if dtype == torch.float32 else lambda x, live: kernel(x.to(dtype), live).float()
 
     def conv2d(self, arrange: Arrange, shape: Conv2dShape, bins: int) -> Kernel:
         return tuned_conv2d(arrange, shape, bins, self.dtype) or super().conv2d(arrange, shape, bins)
@@ -82,7 +86,7 @@ class TunedBackend(Backend):
         return PackedConvolution(arrange, stride, dilation, groups, dtype)
 
     def recurrent(self, tensors: Callable[[], list[Tensor]], cell: Cell) -> RecurrentKernel:
-        at_once = super().recurrent(tensors, cell)
+        at_once = PackedLstm(tensors) if self.dtype == torch.float32 else super().recurrent(tensors, cell)
         stepped = LazyWeight(lambda: SteppedRecurrent(tensors(), cell, self.dtype))
 
         def run(x: Tensor, hidden: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -100,6 +104,9 @@ class TunedBackend(Backend):
 
     def elu(self, x: Tensor, out: Tensor | None = None) -> Tensor:
         return elementwise.elu(x, out)
+
+    def squared_sine(self, x: Tensor, frequencies: Tensor, out: Tensor | None) -> Tensor:
+        return (elementwise.squared_sine if is_amd() else super().squared_sine)(x, frequencies, out)
 
     def elementwise(self, function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
         return elementwise.on_whole_vectors(function, *operands)

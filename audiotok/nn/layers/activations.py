@@ -69,7 +69,7 @@ class _Periodic(Activation):
             return torch.cat([result, self._others.apply(x[..., width:])], dim=-1) if self._others else result
         # Working in `out` keeps a third buffer out of the cache.
         scratch = out if out is not None and out.is_contiguous() and not self._others else None
-        sines = torch.mul(alpha, ours, out=scratch).sin_().square_()
+        sines = self.backend.squared_sine(ours, alpha, scratch)
         if not self._others:
             return torch.addcmul(x, sines, inverse, out=sines if out is None else out)
         result = self._others.apply(x, out)  # whole rows are quicker than the half of each

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -39,7 +40,7 @@ class Rotary:
         size = x.shape[-1]
         distinct = starts[:1] if len(set(starts)) == 1 else starts
         cos, sin = _rotations(self, size, distinct, x.shape[1], x.device, x.dtype)
-        return x * cos + x.roll(size // 2, dims=-1) * sin
+        return x.roll(size // 2, dims=-1).mul_(sin).addcmul_(x, cos)
 
     @cache  # noqa: B019
     def frequencies(self, size: int) -> Tensor:
@@ -69,47 +70,52 @@ def _rotations(
         return torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
 
 
+class Heads(NamedTuple):
+    """The number of heads of queries and of keys, and the channels of each. Keys and values have the same number."""
+
+    queries: int
+    keys: int
+    size: int
+
+
 class _Attention(Layer):
-    """Projects its input to heads of `size` channels."""
+    """`projection` gives the queries, the keys and the values side by side, since one product is quicker than three."""
 
     heeds_lengths = True
 
-    def __init__(self, query: Layer, key: Layer, value: Layer, size: int, rotary: Rotary | None) -> None:
-        self.projections = query, key, value
-        self.size = size
+    def __init__(self, projection: Layer, heads: Heads, rotary: Rotary | None) -> None:
+        self.projection = projection
+        self.heads = heads
         self.rotary = rotary
 
-    def _heads(self, x: Tensor, state: State, final: bool) -> list[Tensor]:
-        """Return the queries, keys and values, as [batch, time, heads, size]."""
-        return [project(x, state, final).unflatten(2, (-1, self.size)) for project in self.projections]
-
-    def _rotated(self, x: Tensor, starts: tuple[int, ...]) -> Tensor:
-        return self.rotary(x, starts) if self.rotary else x
+    def _project(self, x: Tensor, state: State, final: bool, starts: tuple[int, ...]) -> list[Tensor]:
+        """Return the rotated queries and keys, and the values, as [batch, heads, time, size]."""
+        queries, keys, size = self.heads
+        rotating, value = self.projection(x, state, final).unflatten(2, (-1, size)).split([queries + keys, keys], dim=2)
+        rotated = self.rotary(rotating, starts) if self.rotary else rotating
+        return [*rotated.transpose(1, 2).split([queries, keys], dim=1), value.transpose(1, 2)]
 
 
 class FullAttention(_Attention):
     """Attends over all rows of one final call, so it belongs inside `WholeClip`, `PerWindow` or `PerBlock`."""
 
-    def __init__(
-        self, query: Layer, key: Layer, value: Layer, size: int, rotary: Rotary | None = None, *, causal: bool = False
-    ) -> None:
-        super().__init__(query, key, value, size, rotary)
+    def __init__(self, projection: Layer, heads: Heads, rotary: Rotary | None = None, *, causal: bool = False) -> None:
+        super().__init__(projection, heads, rotary)
         self.causal = causal
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
         assert final
-        query, key, value = self._heads(x, state, final)
+        query, key, value = self._project(x, state, final, (0,))
         mask = None
         if isinstance(state, UnequalClips) and not self.causal:
             mask = _past_the_end(state.lengths, x.shape[1], x.device)
-        query, key = (self._rotated(each, (0,)).transpose(1, 2) for each in (query, key))
-        return self._attend(query, key, value.transpose(1, 2), mask).transpose(1, 2).flatten(2)
+        return self._attend(query, key, value, mask).transpose(1, 2).flatten(2)
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
         return self.backend.attention(query, key, value, mask, self.causal)
 
     def describe(self) -> str:
-        return f"heads of {self.size}"
+        return f"heads of {self.heads.size}"
 
 
 def _past_the_end(lengths: Array, rows: int, device: torch.device) -> Tensor:
@@ -121,18 +127,16 @@ def _past_the_end(lengths: Array, rows: int, device: torch.device) -> Tensor:
 class SlidingAttention(_Attention):
     """Lets each row attend to itself and the `window - 1` rows before it."""
 
-    def __init__(self, query: Layer, key: Layer, value: Layer, size: int, window: int, rotary: Rotary | None) -> None:
-        super().__init__(query, key, value, size, rotary)
+    def __init__(self, projection: Layer, heads: Heads, window: int, rotary: Rotary | None) -> None:
+        super().__init__(projection, heads, rotary)
         self.window = window
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
-        query, key, value = self._heads(x, state, final)
         if not x.shape[1]:
-            return query.flatten(2)
+            return x.new_empty(len(x), 0, self.heads.queries * self.heads.size)
         caches = state.slots[self].each if self in state.slots else (KeyValueCache(),)
-        starts = tuple(past.position for past in caches)
-        queries = self._rotated(query, starts).transpose(1, 2)
-        pairs = torch.stack([self._rotated(key, starts).transpose(1, 2), value.transpose(1, 2)])
+        queries, *keys_and_values = self._project(x, state, final, tuple(past.position for past in caches))
+        pairs = torch.stack(keys_and_values)
         leaves_room = state.live and self.backend.reuses_memory
         outputs = []
         updated = []

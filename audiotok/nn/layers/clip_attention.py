@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from audiotok.nn.layers.attention import FullAttention
+from audiotok.nn.layers.attention import FullAttention, Heads
 from audiotok.nn.layers.linear import Linear
 from audiotok.nn.state import State
 from audiotok.nn.stream import Layer
@@ -15,8 +15,8 @@ from audiotok.nn.weights import Weights
 class ClipAttention(FullAttention):
     """Attends in both directions, with no positions."""
 
-    def __init__(self, query: Layer, key: Layer, value: Layer, size: int) -> None:
-        super().__init__(query, key, value, size)
+    def __init__(self, projection: Layer, heads: Heads) -> None:
+        super().__init__(projection, heads)
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
         return self.backend.clip_attention(query, key, value, mask, None)
@@ -28,15 +28,13 @@ class RelativeAttention(ClipAttention):
     Distances are clipped to `reach`: so many rows before the query, and so many after it.
     """
 
-    def __init__(
-        self, query: Layer, key: Layer, value: Layer, size: int, distances: Weights, reach: tuple[int, int]
-    ) -> None:
-        super().__init__(query, key, value, size)
+    def __init__(self, projection: Layer, heads: Heads, distances: Weights, reach: tuple[int, int]) -> None:
+        super().__init__(projection, heads)
         self._before, self._after = reach
-        self._distance_scores = Linear(distances, size, sum(reach) + 1, bias=False)
+        self._distance_scores = Linear(distances, heads.size, sum(reach) + 1, bias=False)
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
-        by_distance = self._distance_scores(query, State(), True) / self.size**0.5
+        by_distance = self._distance_scores(query, State(), True) / self.heads.size**0.5
         return self.backend.clip_attention(query, key, value, mask, partial(self._by_key, by_distance))
 
     def _by_key(self, by_distance: Tensor, heads: slice, queries: slice) -> Tensor:

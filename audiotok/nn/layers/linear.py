@@ -25,7 +25,8 @@ class MatrixProduct(Layer):
 
     @cached_property
     def _kernel(self) -> Kernel:
-        return self.backend.linear(self._arrange, self.backend.dtype if self.keeps_float else None)
+        dtype = self.backend.dtype if self.keeps_float else None
+        return self.backend.linear(self._arrange, dtype, self._inputs * self._outputs)
 
     def __call__(self, x: Tensor, state: State, final: bool) -> Tensor:
         return self._kernel(x) if x.numel() else x.new_empty(*x.shape[:-1], self._outputs)
