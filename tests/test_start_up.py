@@ -7,6 +7,7 @@ import pytest
 
 from audiotok.families import FAMILIES
 from audiotok.families.marks import MARKS
+from audiotok.system.allocator import with_ample_stack
 
 FOR_MANY_CLIPS = [
     f"audiotok.corpus.{name}"
@@ -53,3 +54,18 @@ def test_arrays_need_no_audio_library():
 
 def test_each_mark_is_under_its_familys_name():
     assert [family.name for family in FAMILIES] == list(MARKS)
+
+
+def test_no_depth_of_a_commands_calls_maps_memory_for_each():
+    resource = pytest.importorskip("resource")
+
+    def descend(depth):
+        return descend(depth - 1) if depth else None
+
+    def faults():
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        for _ in range(500):
+            descend(600)
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    assert with_ample_stack(faults) < 500

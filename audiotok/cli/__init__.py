@@ -4,7 +4,7 @@ import os
 import sys
 from typing import NoReturn
 
-from audiotok.system.allocator import tune_process
+from audiotok.system.allocator import tune_process, with_ample_stack
 from audiotok.system.signals import handle_stop_signals
 
 
@@ -15,7 +15,7 @@ def main() -> NoReturn:
     try:
         from audiotok.cli.app import run
 
-        status = run()
+        status = with_ample_stack(run)
         sys.stdout.flush()
     except BrokenPipeError:
         status = 1

@@ -4,8 +4,13 @@ import ctypes
 import gc
 import os
 import platform
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_STACK_SLOTS = 1 << 15  # CPython maps twice this for the frame, and later calls use the other half
 
 
 def tune_process() -> None:
@@ -22,3 +27,17 @@ def tune_process() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+def with_ample_stack(function: Callable[[], T]) -> T:
+    """Call `function` with room for its deepest calls in one chunk of Python's stack.
+
+    CPython maps a small chunk when a call needs one, and unmaps it on return. Where a loop in torch's import makes its
+    calls across such an edge, the import takes a fifth longer.
+    """
+
+    def call() -> T:
+        return function()
+
+    call.__code__ = call.__code__.replace(co_stacksize=_STACK_SLOTS)
+    return call()
