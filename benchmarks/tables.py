@@ -1,5 +1,6 @@
 """Each part's results as a Markdown table. Rows are compared only within a run, since a machine's speed drifts."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from benchmarks.results import DIRECTIONS, OURS, Row, as_range, processor
@@ -70,11 +71,13 @@ def _warm(rows: list[Row]) -> Cells:
 
 
 def beside_runtimes(rows: list[Row]) -> list[Row]:
-    """Return our rows for the headline length, from the runs in which ONNX Runtime or OpenVINO took part."""
+    """Return our rows for the headline length beside ONNX Runtime or OpenVINO, on the CPU that has the most of them."""
     ours = (row for row in rows if row["contender"] == OURS and row["length"] == HEADLINE_SECONDS)
-    return [
-        row for row in ours if any(peer["contender"] in _RUNTIMES for peer in _beside(row, rows, "model", "length"))
-    ]
+    by_processor = defaultdict(list)
+    for row in ours:
+        if any(peer["contender"] in _RUNTIMES for peer in _beside(row, rows, "model", "length")):
+            by_processor[processor(row)].append(row)
+    return max(by_processor.values(), key=len, default=[])
 
 
 def summary(rows: list[Row]) -> str:

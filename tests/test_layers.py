@@ -142,9 +142,23 @@ def test_toom_cook_equals_a_direct_convolution(monkeypatch, seed):
     torch.testing.assert_close(in_one_call(layer, x, TunedBackend(points=points)), expected, atol=1e-4, rtol=0)
 
 
-def test_tuned_elu_is_torchs():
+ELUS = [elementwise.elu_by_exp, elementwise.elu_by_exp2]
+
+
+@pytest.mark.parametrize("elu", ELUS)
+def test_tuned_elu_gives_the_same_bits_wherever_a_value_lies(elu):
+    x = torch.randn(200_003) * 3
+    whole = elu(x, None)
+    for threads in (1, 2, 3, 7):
+        torch.set_num_threads(threads)
+        for part in slice(threads, None), slice(threads, 50):
+            assert torch.equal(elu(x[part], torch.empty_like(x[part])), whole[part])
+
+
+@pytest.mark.parametrize("elu", ELUS)
+def test_tuned_elu_is_torchs(elu):
     x = torch.cat([torch.randn(5000) * 4, torch.tensor([0, 1e-9, -1e-9, 200, -200, 1e30])])
-    torch.testing.assert_close(elementwise.elu(x, None), functional.elu(x), atol=2e-7, rtol=0)
+    torch.testing.assert_close(elu(x, None), functional.elu(x), atol=2e-7, rtol=0)
 
 
 def test_the_squared_sine_from_products_is_as_exact_as_its_angle():

@@ -48,6 +48,16 @@ def test_each_cpu_keeps_its_own_rows(tmp_path):
     assert table("warm", rows).count("| model |") == 2
 
 
+def test_the_headline_is_from_one_cpu():
+    runs = [("x, few (AVX512)", "m"), ("x, many (AVX2)", "m"), ("x, many (AVX2)", "n")]
+    rows = [
+        measured(who, run, lead, model)
+        for number, (run, model) in enumerate(runs, 1)
+        for who, lead in (("audiotok", None), ("OpenVINO", [number, number]))
+    ]
+    assert chart.leads(rows[::-1]) == chart.leads(rows) == {"m": [2, 2], "n": [3, 3]}
+
+
 @pytest.mark.parametrize("most", [0, 1, 2, 11, 32, 33])
 def test_the_largest_count_of_streams_is_found(most):
     assert largest(lambda count: count <= most) == most

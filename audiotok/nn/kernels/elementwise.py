@@ -44,8 +44,14 @@ def _whole_vectors(x: Tensor) -> tuple[Tensor, Tensor]:
     return padded[:size].view(x.shape), padded
 
 
-def elu(x: Tensor, out: Tensor | None) -> Tensor:
-    """Compute ELU in four quick passes, which take half the time of torch's one with its slow expm1."""
+def elu_by_exp(x: Tensor, out: Tensor | None) -> Tensor:
+    """Compute ELU in three quick passes, which beat torch's one with its slow expm1. Its exp has no scalar code."""
+    result = torch.exp(x, out=out if out is None or out.is_contiguous() else None)
+    return torch.clamp(x, _ZERO, result.sub_(1), out=result if out is None else out)
+
+
+def elu_by_exp2(x: Tensor, out: Tensor | None) -> Tensor:
+    """Compute ELU with one pass more, which on AMD is faster."""
     if out is not None and out.numel() > _FEW_VALUES and out.is_contiguous():
         result = torch.mul(x, _LOG2_E, out=out)  # a third buffer would push the other two out of the cache
         _exp2_in_place(result.view(-1))

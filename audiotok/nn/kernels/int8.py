@@ -26,7 +26,8 @@ class Int8Linear:
 
     def __call__(self, x: Tensor) -> Tensor:
         peaks = torch.maximum(x.amax(dim=-1, keepdim=True), -x.amin(dim=-1, keepdim=True)).clamp_(min=_TINY)
-        sums = self._product(torch.addcmul(_OFFSET, x, _INPUT_LIMIT / peaks).to(torch.uint8))
+        shifted = torch.mul(x, _INPUT_LIMIT / peaks).add_(_OFFSET)
+        sums = self._product(shifted.to(torch.int16).to(torch.uint8))  # torch's direct cast is three times as slow
         return sums.mul_(peaks) if self._bias is None else torch.addcmul(self._bias, sums, peaks, out=sums)
 
 

@@ -37,7 +37,7 @@ def has_avx512() -> bool:
 
 @cache
 def is_amd() -> bool:
-    """Whether the CPU is AMD's, on which MKL, and so torch, has slow sines. An older torch does not say."""
+    """Whether the CPU is AMD's, on which MKL, and so torch, has a slow sine and exp. An older torch does not say."""
     return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("sse4a"))
 
 

@@ -103,7 +103,7 @@ class TunedBackend(Backend):
         return super().clip_attention(query, key, value, mask, positions)
 
     def elu(self, x: Tensor, out: Tensor | None = None) -> Tensor:
-        return elementwise.elu(x, out)
+        return (elementwise.elu_by_exp2 if is_amd() else elementwise.elu_by_exp)(x, out)
 
     def squared_sine(self, x: Tensor, frequencies: Tensor, out: Tensor | None) -> Tensor:
         return (elementwise.squared_sine if is_amd() else super().squared_sine)(x, frequencies, out)
