@@ -13,7 +13,7 @@ from audiotok import Tokenizer
 from audiotok.cli.app import run
 from audiotok.nn.kernels import conv1d, toom_cook
 from audiotok.nn.kernels.onednn import tuned_kernels_work
-from tests.helpers import MIMI, speechlike, write_wav
+from tests.helpers import MIMI, speechlike, write_corpus, write_wav
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -129,3 +129,8 @@ def force_method(monkeypatch):
 
 def _form_as_if_wide(best_form, taps, inputs, outputs, points):
     return best_form(taps, 512, 512, points)
+
+
+@pytest.fixture
+def training_data(isolated):
+    write_corpus("data", 6, 9000)

@@ -31,15 +31,11 @@ from tests.helpers import (
     random_checkpoint,
     speechlike,
     wait_until,
-    write_corpus,
     write_wav,
 )
 from tests.recipes import READY, TINY_ADVERSARY, config, held_out_losses, listed, log, shrunk, weights
 
-
-@pytest.fixture(autouse=True)
-def data(isolated):
-    write_corpus("data", 6, 9000)
+pytestmark = pytest.mark.usefixtures("training_data")
 
 
 @pytest.mark.parametrize("model", compact.FAMILY.tiny)

@@ -20,15 +20,11 @@ from tests.helpers import (
     TINY,
     random_checkpoint,
     speechlike,
-    write_corpus,
     write_wav,
 )
 from tests.recipes import config, listed, log, weights
 
-
-@pytest.fixture(autouse=True)
-def data(isolated):
-    write_corpus("data", 6, 9000)
+pytestmark = pytest.mark.usefixtures("training_data")
 
 
 def silence_the_end(path):

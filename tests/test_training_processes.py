@@ -10,15 +10,9 @@ import pytest
 import torch
 
 from audiotok import Tokenizer
-from tests.helpers import (
-    write_corpus,
-)
 from tests.recipes import TINY_ADVERSARY, config, held_out_losses, log
 
-
-@pytest.fixture(autouse=True)
-def data(isolated):
-    write_corpus("data", 6, 9000)
+pytestmark = pytest.mark.usefixtures("training_data")
 
 
 def test_two_processes_keep_one_model():

@@ -1,22 +1,22 @@
-# The first stage of compact-25hz, with --init compact. Its batches are sized for a GPU.
+# The first stage of compact-25hz, with --init compact.
 model:
   joined_frames: 3
-  joined_blocks: 3
-  encoder_blocks: 4
-  decoder_blocks: 4
+  joined_blocks: 2
+  joined_hidden: 384
   codebooks: 8
   levels: [4, 4, 4, 4, 4, 4]
   pad_mode: reflect
 data:
-  clips: 256
-  clip_seconds: 1.92
+  clips: 36
+  clip_seconds: 1.28
   # The built-in models' mix. As a ready config, it applies only if DATA has all of these folders.
-  shares: {speech/Voice-Age: 0.3, music: 0.06, sound: 0.02}
-  quiet: 0.2
+  shares: {speech/Voice-Age: 0.4, music: 0.03, sound: 0.01}
+  mixed: 0.02
+  silenced: 0.03
   sped: 0.5
-  tones: 0.025
-loss: {magnitude: 25, mel: 0.8, complex: 4, envelope: 4, level: 15}
-codebook_dropout: 0.2
-optimiser: {learning_rate: 2.0e-3, decay_share: 0.9, warmup_steps: 100}
+  tones: 0.02
+loss: {magnitude: 25, mel: 0.8, complex: 5, envelope: 12, level: 15, disturbance: 2, texture: 350}
+codebook_dropout: 0.04
+optimiser: {learning_rate: 1.5e-3, decay_share: 0.85, warmup_steps: 20}
 saved_precision: float16
-validate_every: 4000
+save_every_seconds: 180

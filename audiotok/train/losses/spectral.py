@@ -11,6 +11,8 @@ from torch.nn import functional
 
 from audiotok.audio.mel import mel_filters
 from audiotok.train.config import LossConfig
+from audiotok.train.losses.disturbance import Disturbance
+from audiotok.train.losses.texture import texture_distance
 
 _EXPONENT = 0.3  # of magnitudes: near the ear's own compression of loudness
 _POWER_FLOOR = 1e-8
@@ -98,6 +100,7 @@ class SpectralLoss:
         frequencies = torch.fft.rfftfreq(config.complex_fft_size, 1 / sample_rate, device=device)
         thirds = (3 * (frequencies / 150).log2()).round()
         self._bands = (thirds[:, None] == torch.arange(_ENVELOPE_BANDS, device=device)).float()
+        self._disturbance = Disturbance(torch.hann_window(config.complex_fft_size, device=device), sample_rate)
 
     def __call__(self, decoded: Tensor, source: Tensor) -> dict[str, Tensor]:
         """Return the weighted terms for two batches [clips, samples], summed over the resolutions."""
@@ -117,4 +120,8 @@ class SpectralLoss:
                     terms["envelope"].append(difference.square().sum(dim=-1).mean() / 2)  # one less their correlation
                     # Where the phase is uncertain, the other terms are lowest for an output that is too quiet.
                     terms["level"].append(functional.mse_loss(our_levels.sqrt(), their_levels.sqrt()))
+                if config.texture:
+                    terms["texture"].append(texture_distance(ours.compressed, theirs.compressed))
+                if config.disturbance:
+                    terms["disturbance"].append(self._disturbance(ours.magnitude.square(), theirs.magnitude.square()))
         return {name: getattr(config, name) * torch.stack(parts).sum() for name, parts in terms.items()}
