@@ -125,6 +125,13 @@ def test_tones_cover_the_band():
     assert hertz.min() < 200 and hertz.max() > 7000
 
 
+def test_only_tones_weigh_less():
+    corpus = Corpus(listed("data"), Path("cache/data"), 24000, 1, Progress())
+    for tones, expected in (0, 1), (1, 0.03):
+        batches = Batches(corpus, DataConfig(clips=5, clip_seconds=0.1, tones=tones), CodecSpec(24000, 24, (2,)))
+        np.testing.assert_allclose(batches.draw(np.random.default_rng(0)).weight, np.full((5, 1), expected))
+
+
 @pytest.mark.filterwarnings("ignore:.*(pin_memory|worker processes)")
 def test_a_gpus_batches_are_those_of_a_cpu():
     corpus = Corpus(listed("data"), Path("cache/data"), 24000, 1, Progress())

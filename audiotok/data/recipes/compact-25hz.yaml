@@ -14,9 +14,9 @@ data:
   mixed: 0.02
   silenced: 0.03
   sped: 0.5
-  tones: 0.02
-loss: {magnitude: 25, mel: 0.8, complex: 5, envelope: 12, level: 15, disturbance: 2, texture: 350}
-codebook_dropout: 0.04
+  tones: 0.03
+loss: {magnitude: 25, mel: 0.8, complex: 5, envelope: 12, level: 20, disturbance: 2, texture: 350}
+codebook_dropout: 0.03
 optimiser: {learning_rate: 1.5e-3, decay_share: 0.85, warmup_steps: 20}
 saved_precision: float16
 save_every_seconds: 180

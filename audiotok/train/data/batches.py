@@ -23,16 +23,18 @@ _NARROWEST_HZ = 3400
 _SPEEDS = (0.85, 1.18)
 _LOWEST_TONE_HZ = 40
 _TONE_AMPLITUDES = (0.03, 0.16)
+_TONE_WEIGHT = 0.03  # a tone's gradient is 7 to 100 times that of speech, and would drown its whole batch
 
 
 class Batch(NamedTuple):
-    """Holds one step's clips, and a random gain for each.
+    """Holds one step's clips, and for each a random gain and the weight of its gradient.
 
     The model gets `audio * gain`. Its output is divided by `gain`, so quiet clips count as much as loud ones.
     """
 
     audio: Block  # [clips, samples]
     gain: Block  # [clips, 1]
+    weight: Block  # [clips, 1]
 
 
 def clip_samples(config: DataConfig, spec: CodecSpec) -> int:
@@ -68,13 +70,14 @@ class Batches:
     def draw(self, random: np.random.Generator) -> Batch:
         """Draw a batch of augmented clips. It depends only on `random`, so a resumed run gets the same batches."""
         config = self._config
-        audio = np.stack([self._varied(random) for _ in range(config.clips)])
+        clips, weights = zip(*(self._varied(random) for _ in range(config.clips)), strict=True)
+        audio = np.stack(clips)
         quiet = random.random(config.clips) < config.quiet
         decibels = np.where(
             quiet, random.uniform(*_QUIET_GAIN_DB, len(quiet)), random.uniform(*_USUAL_GAIN_DB, len(quiet))
         )
         gain = np.minimum(10 ** (decibels / 20), 1 / np.abs(audio).max(axis=1).clip(min=1e-6))
-        return Batch(audio, gain[:, None].astype(np.float32))
+        return Batch(audio, gain[:, None].astype(np.float32), np.array(weights, np.float32)[:, None])
 
     def _clip(self, random: np.random.Generator) -> Array:
         excerpt = self.training[np.searchsorted(self._cumulative, random.random() * self._cumulative[-1])]
@@ -95,9 +98,11 @@ class Batches:
             clip += random.uniform(*_TONE_AMPLITUDES) * np.sin(2 * np.pi * (cycles % 1).astype(np.float32))
         return clip
 
-    def _varied(self, random: np.random.Generator) -> Array:
+    def _varied(self, random: np.random.Generator) -> tuple[Array, float]:
+        """Return an augmented clip and its weight."""
         config = self._config
-        clip = self._tones(random) if random.random() < config.tones else self._clip(random)
+        is_tones = random.random() < config.tones
+        clip = self._tones(random) if is_tones else self._clip(random)
         if random.random() < config.mixed:
             clip += self._clip(random) * random.uniform(0.05, 1)
         if random.random() < config.narrowband:
@@ -107,7 +112,7 @@ class Batches:
         if random.random() < config.silenced:
             # From one end, and now and then the whole clip.
             clip[:: random.choice([-1, 1])][: int(random.uniform(0, 1.2) * len(clip))] = 0
-        return clip.astype(np.float32)
+        return clip.astype(np.float32), _TONE_WEIGHT if is_tones else 1
 
 
 def _split(excerpts: list[Excerpt], share: float) -> tuple[list[Excerpt], list[Excerpt]]:
