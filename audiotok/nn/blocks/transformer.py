@@ -70,11 +70,13 @@ class Attention:
     def _projection(self, weights: Weights, keys: Keys, heads: Heads) -> Layer:
         widths = [heads.size * count for count in (heads.queries, heads.keys, heads.keys)]
         if isinstance(keys.projections, str):
-            names: tuple[str, ...] = (keys.projections,)
+            own_name = (weights / keys.projections).name
             parts = [(keys.projections, sum(widths), self.bias)]
         else:
-            names = keys.projections
-            parts = list(zip(names, widths, (self.bias, self.bias and self.key_bias, self.bias), strict=True))
+            own_name = (weights / keys.projections[0]).name.rpartition(".")[0]  # the module that holds all three
+            parts = list(
+                zip(keys.projections, widths, (self.bias, self.bias and self.key_bias, self.bias), strict=True)
+            )
         operands = [
             (weights / name).weight_and_bias((outputs, self.width), outputs if bias else None)
             for name, outputs, bias in parts
@@ -92,7 +94,7 @@ class Attention:
             biases = [weight.new_zeros(len(weight)) if bias is None else bias for weight, bias in pairs]
             return stacked([weight for weight, _ in pairs]), stacked(biases) if self.bias else None
 
-        return MatrixProduct(arrange, self.width, sum(widths), (weights / names[0]).name)
+        return MatrixProduct(arrange, self.width, sum(widths), own_name)
 
 
 @dataclass(frozen=True, kw_only=True)
