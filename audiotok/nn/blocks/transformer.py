@@ -68,15 +68,15 @@ class Attention:
         return Chain(attention, Linear(weights / keys.output, size * self.heads, self.width, bias=self.bias))
 
     def _projection(self, weights: Weights, keys: Keys, heads: Heads) -> Layer:
+        """Return one product for the queries, keys and values, whether one matrix or three hold them."""
         widths = [heads.size * count for count in (heads.queries, heads.keys, heads.keys)]
         if isinstance(keys.projections, str):
             own_name = (weights / keys.projections).name
             parts = [(keys.projections, sum(widths), self.bias)]
         else:
             own_name = (weights / keys.projections[0]).name.rpartition(".")[0]  # the module that holds all three
-            parts = list(
-                zip(keys.projections, widths, (self.bias, self.bias and self.key_bias, self.bias), strict=True)
-            )
+            have_biases = self.bias, self.bias and self.key_bias, self.bias
+            parts = list(zip(keys.projections, widths, have_biases, strict=True))
         operands = [
             (weights / name).weight_and_bias((outputs, self.width), outputs if bias else None)
             for name, outputs, bias in parts
