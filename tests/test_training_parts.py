@@ -85,7 +85,14 @@ def test_texture_prefers_other_detail_to_a_blur():
     assert texture_distance(source, source) == 0
 
 
-@pytest.mark.parametrize("name", ["disturbance", "texture"])
+@pytest.mark.parametrize(("decibels", "expected"), [(-1.5, 0), (1.5, 0), (-12, 8.5), (12, 8.5)])
+def test_volume_counts_the_decibels_past_its_slack(decibels, expected):
+    source = torch.randn(2, 4800)
+    terms = spectral.SpectralLoss(LossConfig(volume=1.0), 24000, CPU)(source * 10 ** (decibels / 20), source)
+    assert terms["volume"].item() == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["disturbance", "texture", "volume"])
 @pytest.mark.parametrize(("samples", "rate"), [(800, 8000), (24000, 24000), (4800, 48000)])
 def test_a_perceptual_term_has_a_finite_gradient_on_silence_and_on_its_target(name, samples, rate):
     source = torch.stack([torch.zeros(samples), torch.randn(samples) / 20])

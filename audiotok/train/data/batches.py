@@ -92,7 +92,7 @@ class Batches:
         rate = self._corpus.sample_rate
         clip = np.zeros(self._length, np.float32)
         for _ in range(random.choice([1, 1, 2, 3])):
-            hertz = _LOWEST_TONE_HZ + (0.4 * rate - _LOWEST_TONE_HZ) * random.random() ** 2
+            hertz = _LOWEST_TONE_HZ + (rate / 3 - _LOWEST_TONE_HZ) * random.random() ** 1.5
             glide = random.choice([0, 0, 1]) * random.uniform(-0.1, 0.1)
             cycles = np.cumsum(np.linspace(hertz, hertz * (1 + glide), self._length)) / rate + random.random()
             clip += random.uniform(*_TONE_AMPLITUDES) * np.sin(2 * np.pi * (cycles % 1).astype(np.float32))

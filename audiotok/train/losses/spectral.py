@@ -20,6 +20,8 @@ _MEL_FLOOR = 1e-3
 _ENVELOPE_FRAMES = 32  # about a third of a second
 _ENVELOPE_BANDS = 16  # third octaves from 133 Hz to 5.4 kHz
 _ENVELOPE_FLOOR = 1e-3
+_VOLUME_FLOOR = 3e-5  # a mean square, about 20 dB below a clip's nominal one
+_VOLUME_SLACK_DB = 2.0
 
 
 class _Spectrum(torch.autograd.Function):
@@ -84,6 +86,16 @@ def _envelopes(levels: Tensor) -> Tensor:
     return centred * (centred.square().sum(dim=-1, keepdim=True) + _ENVELOPE_FRAMES * _ENVELOPE_FLOOR).rsqrt()
 
 
+def _volume_error(decoded: Tensor, source: Tensor) -> Tensor:
+    """Return by how many decibels whole clips are too loud or too quiet.
+
+    For a pure tone, all the other terms prefer silence to a tone with some noise around it.
+    """
+    ours, theirs = (10 * (audio.square().mean(dim=-1) + _VOLUME_FLOOR).log10() for audio in (decoded, source))
+    excess = ((ours - theirs).abs() - _VOLUME_SLACK_DB).relu()
+    return functional.smooth_l1_loss(excess, torch.zeros_like(excess), beta=3)
+
+
 class SpectralLoss:
     """Compares compressed spectra at several resolutions, since the ear compresses loudness in much the same way."""
 
@@ -124,4 +136,6 @@ class SpectralLoss:
                     terms["texture"].append(texture_distance(ours.compressed, theirs.compressed))
                 if config.disturbance:
                     terms["disturbance"].append(self._disturbance(ours.magnitude.square(), theirs.magnitude.square()))
+        if config.volume:
+            terms["volume"].append(_volume_error(decoded, source))
         return {name: getattr(config, name) * torch.stack(parts).sum() for name, parts in terms.items()}
