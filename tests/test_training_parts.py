@@ -78,18 +78,34 @@ def test_disturbance_ignores_a_small_change_and_minds_added_sound_most():
 
 
 def test_texture_prefers_other_detail_to_a_blur():
-    source, other = torch.rand(2, 4, 64, 128)
+    source, other = 0.35 + 0.3 * torch.rand(2, 4, 64, 128)  # errors of speech's size
     blur = torch.full_like(source, 0.5)
     assert (blur - source).square().mean() < (other - source).square().mean()
     assert texture_distance(blur, source) > 2 * texture_distance(other, source)
     assert texture_distance(source, source) == 0
 
 
-@pytest.mark.parametrize(("decibels", "expected"), [(-1.5, 0), (1.5, 0), (-12, 8.5), (12, 8.5)])
+def test_texture_grows_slowly_past_the_errors_of_speech():
+    silence, leak = torch.zeros(1, 8, 32), torch.rand(1, 8, 32)
+    small, twice_small, large, twice_large = (texture_distance(leak * size, silence) for size in (0.01, 0.02, 2, 4))
+    assert twice_small > 3.8 * small
+    assert twice_large < 1.3 * large
+
+
+def volume(decoded, source):
+    return spectral.SpectralLoss(LossConfig(volume=1.0), 24000, CPU)(decoded, source)["volume"].item()
+
+
+@pytest.mark.parametrize(("decibels", "expected"), [(-3, 0), (3, 0), (-12, 8), (12, 8)])
 def test_volume_counts_the_decibels_past_its_slack(decibels, expected):
     source = torch.randn(2, 4800)
-    terms = spectral.SpectralLoss(LossConfig(volume=1.0), 24000, CPU)(source * 10 ** (decibels / 20), source)
-    assert terms["volume"].item() == pytest.approx(expected, abs=0.01)
+    assert volume(source * 10 ** (decibels / 20), source) == pytest.approx(expected, abs=0.01)
+
+
+def test_volume_is_not_met_by_sound_in_another_band():
+    low, high = (torch.sin(2 * torch.pi * hertz * torch.arange(4800) / 24000)[None] for hertz in (3000, 6000))
+    assert volume(low, high) > 20
+    assert volume(low + high, high) < 0.01
 
 
 @pytest.mark.parametrize("name", ["disturbance", "texture", "volume"])

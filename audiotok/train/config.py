@@ -51,8 +51,8 @@ class LossConfig:
     level: float = 0.0
     disturbance: float = 0.0
     texture: float = 0.0
-    complex_fft_size: int = 768  # the resolution of the terms from `complex` to here
     volume: float = 0.0
+    complex_fft_size: int = 768  # the resolution of the terms from `complex` on
     # NeMo's terms.
     log_resolutions: tuple[tuple[int, int, int], ...] = tuple((2**n, 2**n // 4, 5 * 2 ** (n - 5)) for n in range(5, 11))
     mel_l1: float = 0.0

@@ -23,7 +23,8 @@ _NARROWEST_HZ = 3400
 _SPEEDS = (0.85, 1.18)
 _LOWEST_TONE_HZ = 40
 _TONE_AMPLITUDES = (0.03, 0.16)
-_TONE_WEIGHT = 0.03  # a tone's gradient is 7 to 100 times that of speech, and would drown its whole batch
+# A tone's gradient is 7 to 100 times that of speech, and would drown its whole batch. High ones are slowest to learn.
+_TONE_WEIGHTS = (0.03, 0.13)  # of the lowest and the highest
 
 
 class Batch(NamedTuple):
@@ -87,22 +88,21 @@ class Batches:
         clip = self._corpus.read(excerpt, start, length) * np.float32(random.choice([-1, 1]))
         return clip if speed == 1 else soxr.resample(clip, length, self._length, "MQ")
 
-    def _tones(self, random: np.random.Generator) -> Array:
-        """Return one to three sines, each steady or gliding, which recordings hold too few of."""
+    def _tones(self, random: np.random.Generator) -> tuple[Array, float]:
+        """Return one to three sines, each steady or gliding, which recordings hold too few of, and their weight."""
         rate = self._corpus.sample_rate
         clip = np.zeros(self._length, np.float32)
-        for _ in range(random.choice([1, 1, 2, 3])):
-            hertz = _LOWEST_TONE_HZ + (rate / 3 - _LOWEST_TONE_HZ) * random.random() ** 1.5
+        heights = random.random(random.choice([1, 1, 1, 2, 3])) ** 1.25
+        for hertz in np.interp(heights, (0, 1), (_LOWEST_TONE_HZ, 0.32 * rate)):
             glide = random.choice([0, 0, 1]) * random.uniform(-0.1, 0.1)
             cycles = np.cumsum(np.linspace(hertz, hertz * (1 + glide), self._length)) / rate + random.random()
             clip += random.uniform(*_TONE_AMPLITUDES) * np.sin(2 * np.pi * (cycles % 1).astype(np.float32))
-        return clip
+        return clip, float(np.interp(heights.mean(), (0, 1), _TONE_WEIGHTS))
 
     def _varied(self, random: np.random.Generator) -> tuple[Array, float]:
         """Return an augmented clip and its weight."""
         config = self._config
-        is_tones = random.random() < config.tones
-        clip = self._tones(random) if is_tones else self._clip(random)
+        clip, weight = self._tones(random) if random.random() < config.tones else (self._clip(random), 1.0)
         if random.random() < config.mixed:
             clip += self._clip(random) * random.uniform(0.05, 1)
         if random.random() < config.narrowband:
@@ -112,7 +112,7 @@ class Batches:
         if random.random() < config.silenced:
             # From one end, and now and then the whole clip.
             clip[:: random.choice([-1, 1])][: int(random.uniform(0, 1.2) * len(clip))] = 0
-        return clip.astype(np.float32), _TONE_WEIGHT if is_tones else 1
+        return clip.astype(np.float32), weight
 
 
 def _split(excerpts: list[Excerpt], share: float) -> tuple[list[Excerpt], list[Excerpt]]:

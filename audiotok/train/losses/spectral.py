@@ -20,8 +20,8 @@ _MEL_FLOOR = 1e-3
 _ENVELOPE_FRAMES = 32  # about a third of a second
 _ENVELOPE_BANDS = 16  # third octaves from 133 Hz to 5.4 kHz
 _ENVELOPE_FLOOR = 1e-3
-_VOLUME_FLOOR = 3e-5  # a mean square, about 20 dB below a clip's nominal one
-_VOLUME_SLACK_DB = 2.0
+_VOLUME_FLOOR = 3.0  # about 20 dB below a clip's nominal power
+_VOLUME_SLACK_DB = 3.5
 
 
 class _Spectrum(torch.autograd.Function):
@@ -75,6 +75,9 @@ class _Spectrogram:
         scale = self.compressed / self.magnitude
         return [self.real * scale, self.imaginary * scale]
 
+    def mean_powers(self, filters: Tensor) -> Tensor:
+        return self.magnitude.square().mean(dim=1) @ (filters / filters.amax(dim=0).clamp(min=_POWER_FLOOR))
+
     def levels(self, bands: Tensor) -> Tensor:
         return (self.magnitude.square() @ bands + _POWER_FLOOR).sqrt()
 
@@ -87,13 +90,15 @@ def _envelopes(levels: Tensor) -> Tensor:
 
 
 def _volume_error(decoded: Tensor, source: Tensor) -> Tensor:
-    """Return by how many decibels whole clips are too loud or too quiet.
+    """Return by how many decibels the strongest bands are off, from their mean powers [clips, bands].
 
     For a pure tone, all the other terms prefer silence to a tone with some noise around it.
     """
-    ours, theirs = (10 * (audio.square().mean(dim=-1) + _VOLUME_FLOOR).log10() for audio in (decoded, source))
-    excess = ((ours - theirs).abs() - _VOLUME_SLACK_DB).relu()
-    return functional.smooth_l1_loss(excess, torch.zeros_like(excess), beta=3)
+    shares = source / (source.sum(dim=-1, keepdim=True) + _VOLUME_FLOOR)
+    decibels = 10 * ((decoded + _POWER_FLOOR) / (source + _POWER_FLOOR)).log10()
+    excess = (decibels.abs() - _VOLUME_SLACK_DB).relu()
+    errors = functional.smooth_l1_loss(excess, torch.zeros_like(excess), reduction="none")
+    return (shares * errors).sum(dim=-1).mean()
 
 
 class SpectralLoss:
@@ -132,10 +137,10 @@ class SpectralLoss:
                     terms["envelope"].append(difference.square().sum(dim=-1).mean() / 2)  # one less their correlation
                     # Where the phase is uncertain, the other terms are lowest for an output that is too quiet.
                     terms["level"].append(functional.mse_loss(our_levels.sqrt(), their_levels.sqrt()))
+                if config.volume:
+                    terms["volume"].append(_volume_error(ours.mean_powers(filters), theirs.mean_powers(filters)))
                 if config.texture:
                     terms["texture"].append(texture_distance(ours.compressed, theirs.compressed))
                 if config.disturbance:
                     terms["disturbance"].append(self._disturbance(ours.magnitude.square(), theirs.magnitude.square()))
-        if config.volume:
-            terms["volume"].append(_volume_error(decoded, source))
         return {name: getattr(config, name) * torch.stack(parts).sum() for name, parts in terms.items()}

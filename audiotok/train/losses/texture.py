@@ -6,6 +6,7 @@ from torch import Tensor
 _PATCH = (8, 32)  # frames and bins
 _LEVEL_FLOOR = 0.1
 _POWER_FLOOR = 1e-8
+_LARGE_ERROR = 0.1  # larger ones count for less; a pure tone's would teach the model silence
 
 
 def texture_distance(decoded: Tensor, source: Tensor) -> Tensor:
@@ -15,7 +16,8 @@ def texture_distance(decoded: Tensor, source: Tensor) -> Tensor:
     """
     ours, theirs = _patches(decoded), _patches(source)
     errors = (_modulations(ours) - _modulations(theirs)).square().mean(dim=(-2, -1))
-    return (errors / (theirs.mean(dim=(-2, -1)) + _LEVEL_FLOOR)).mean()  # so that the soft upper bands count too
+    relative = errors / (theirs.mean(dim=(-2, -1)) + _LEVEL_FLOOR)  # so that the soft upper bands count too
+    return _LARGE_ERROR * (relative / _LARGE_ERROR).log1p().mean()
 
 
 def _patches(spectrogram: Tensor) -> Tensor:
