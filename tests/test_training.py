@@ -245,17 +245,6 @@ def test_a_model_that_joins_frames_starts_as_the_one_it_inherits_from(cli, fails
     outcome.refused("remove model", status=2)
 
 
-def test_a_model_without_prefixes_trains_on_all_its_codebooks_and_refuses_fewer(cli, fails):
-    model = TINY["compact-fsq"] | {"prefixes_decode": False}
-    for dropout in 0, 1:
-        recipe = {"model": model, "codebook_dropout": dropout, "data": {"clips": 4}, "precision": "float32"}
-        Path("config.json").write_text(json.dumps(recipe))
-        cli("train", "data", f"out{dropout}", "--steps", 1, "--config", "config.json", "--device", "cpu")
-    assert weights("out0") == weights("out1")
-    write_wav("a.wav", speechlike(4800))
-    assert "not trained to drop" in fails("encode", "a.wav", "a.tok", "-m", "out1", "--codebooks", 2).err
-
-
 def steps_with(term, folder="out"):
     return [line["step"] for line in log(folder) if term in line]
 

@@ -120,23 +120,6 @@ def test_clips_are_sped_up_and_slowed_down():
     assert 845 < hertz.min() < 900 and 1120 < hertz.max() < 1185
 
 
-def test_tones_cover_the_band():
-    hertz = 4 * drawn(tones=1).argmax(axis=1)
-    assert hertz.min() < 200 and hertz.max() > 7000
-
-
-def test_only_tones_weigh_less_and_low_ones_least():
-    corpus = Corpus(listed("data"), Path("cache/data"), 24000, 1, Progress())
-    plain = {"clips": 60, "clip_seconds": 0.1, "narrowband": 0, "mixed": 0, "silenced": 0}
-    recordings, tones = (
-        Batches(corpus, DataConfig(**plain, tones=share), CodecSpec(24000, 24, (2,))).draw(np.random.default_rng(0))
-        for share in (0, 1)
-    )
-    assert (recordings.weight == 1).all()
-    assert ((tones.weight >= 0.03) & (tones.weight <= 0.13)).all()
-    assert np.corrcoef(tones.weight[:, 0], np.abs(np.fft.rfft(tones.audio)).argmax(axis=1))[0, 1] > 0.7
-
-
 @pytest.mark.filterwarnings("ignore:.*(pin_memory|worker processes)")
 def test_a_gpus_batches_are_those_of_a_cpu():
     corpus = Corpus(listed("data"), Path("cache/data"), 24000, 1, Progress())

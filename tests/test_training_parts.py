@@ -16,7 +16,6 @@ from audiotok.train.losses.adversarial import Adversary, discriminator_loss, fea
 from audiotok.train.losses.discriminator_schedule import DiscriminatorSchedule
 from audiotok.train.losses.discriminators import Discriminators, SpectrumDiscriminator
 from audiotok.train.losses.nemo import NemoLoss
-from audiotok.train.losses.texture import texture_distance
 from audiotok.train.outcome import Outcome
 from audiotok.train.run_folder import Position
 from tests.helpers import speechlike
@@ -64,59 +63,6 @@ def test_each_compressed_term_hears_its_own_fault():
     )
     assert louder["level"] > 0.05
     assert louder["mel"] > 0.9 and louder["envelope"] < 0.02 < 0.3 < late["envelope"]
-
-
-def disturbance(decoded, source):
-    return spectral.SpectralLoss(LossConfig(disturbance=1.0), 24000, CPU)(decoded, source)["disturbance"]
-
-
-def test_disturbance_ignores_a_small_change_and_minds_added_sound_most():
-    source = torch.tensor(speechlike(24000))[None] / 2
-    hiss = torch.randn_like(source) / 150
-    assert disturbance(1.4 * source, source) < 0.01
-    assert disturbance(source + hiss, source) > 1.3 * disturbance(source, source + hiss) > 0.5
-
-
-def test_texture_prefers_other_detail_to_a_blur():
-    source, other = 0.35 + 0.3 * torch.rand(2, 4, 64, 128)  # errors of speech's size
-    blur = torch.full_like(source, 0.5)
-    assert (blur - source).square().mean() < (other - source).square().mean()
-    assert texture_distance(blur, source) > 2 * texture_distance(other, source)
-    assert texture_distance(source, source) == 0
-
-
-def test_texture_grows_slowly_past_the_errors_of_speech():
-    silence, leak = torch.zeros(1, 8, 32), torch.rand(1, 8, 32)
-    small, twice_small, large, twice_large = (texture_distance(leak * size, silence) for size in (0.01, 0.02, 2, 4))
-    assert twice_small > 3.8 * small
-    assert twice_large < 1.3 * large
-
-
-def volume(decoded, source):
-    return spectral.SpectralLoss(LossConfig(volume=1.0), 24000, CPU)(decoded, source)["volume"].item()
-
-
-@pytest.mark.parametrize(("decibels", "expected"), [(-3, 0), (3, 0), (-12, 8), (12, 8)])
-def test_volume_counts_the_decibels_past_its_slack(decibels, expected):
-    source = torch.randn(2, 4800)
-    assert volume(source * 10 ** (decibels / 20), source) == pytest.approx(expected, abs=0.01)
-
-
-def test_volume_is_not_met_by_sound_in_another_band():
-    low, high = (torch.sin(2 * torch.pi * hertz * torch.arange(4800) / 24000)[None] for hertz in (3000, 6000))
-    assert volume(low, high) > 20
-    assert volume(low + high, high) < 0.01
-
-
-@pytest.mark.parametrize("name", ["disturbance", "texture", "volume"])
-@pytest.mark.parametrize(("samples", "rate"), [(800, 8000), (24000, 24000), (4800, 48000)])
-def test_a_perceptual_term_has_a_finite_gradient_on_silence_and_on_its_target(name, samples, rate):
-    source = torch.stack([torch.zeros(samples), torch.randn(samples) / 20])
-    loss = spectral.SpectralLoss(LossConfig(magnitude=0, mel=0, complex=0, **{name: 1.0}), rate, CPU)
-    for decoded in source.clone(), source.flip(0):
-        (gradient,) = torch.autograd.grad(sum(loss(decoded.requires_grad_(), source).values()), decoded)
-        assert gradient.isfinite().all()
-    assert gradient[0].abs().max() > 0
 
 
 def test_the_written_out_gradient_is_the_true_one():

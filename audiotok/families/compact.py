@@ -63,7 +63,6 @@ class Config:
     levels: tuple[int, ...] = (4, 4, 4, 4, 4)  # FSQ only
     codebook_size: int = 1024  # RVQ only
     codebook_width: int = 80  # RVQ only
-    prefixes_decode: bool = True  # if false, it is trained on all its codebooks, and refuses to work with fewer
 
     def __post_init__(self) -> None:
         lookahead = max(self.lookahead, self.joined_lookahead if self.joined_blocks else 0)
@@ -112,7 +111,7 @@ def build(settings: Settings, weights: Weights) -> Codec:
         _backbone(config, weights / "decoder"),
         _head(config, weights / "decoder", window),
     )
-    spec = CodecSpec(config.sample_rate, joined * hop, quantizer.sizes, layout, prefixes_decode=config.prefixes_decode)
+    spec = CodecSpec(config.sample_rate, joined * hop, quantizer.sizes, layout)
     return Codec(spec, encoder, quantizer, decoder, latent_width, decoder_keys=("decoder.",), settings=asdict(config))
 
 

@@ -25,10 +25,9 @@ class DataConfig:
     mixed: float = 0.05
     silenced: float = 0.06
     sped: float = 0.0  # played up to a sixth faster or slower, which makes new voices
-    tones: float = 0.0  # replaced by sines
 
     def __post_init__(self) -> None:
-        changed = [self.quiet, self.narrowband, self.mixed, self.silenced, self.sped, self.tones]
+        changed = [self.quiet, self.narrowband, self.mixed, self.silenced, self.sped]
         shares = [self.held_out, *changed, *self.shares.values()]
         if not all(type(share) in (int, float) and 0 <= share <= 1 for share in shares) or self.held_out == 1:
             raise AudiotokError("every share under data must be from 0 to 1, and held_out below 1")
@@ -49,10 +48,7 @@ class LossConfig:
     complex: float = 4.0
     envelope: float = 0.0
     level: float = 0.0
-    disturbance: float = 0.0
-    texture: float = 0.0
-    volume: float = 0.0
-    complex_fft_size: int = 768  # the resolution of the terms from `complex` on
+    complex_fft_size: int = 768  # the resolution of `complex`, `envelope` and `level`
     # NeMo's terms.
     log_resolutions: tuple[tuple[int, int, int], ...] = tuple((2**n, 2**n // 4, 5 * 2 ** (n - 5)) for n in range(5, 11))
     mel_l1: float = 0.0

@@ -57,8 +57,8 @@ class Trainer:
         """
         random = np.random.default_rng([self._config.seed, number])  # the same in every process
         torch.manual_seed(int(random.integers(2**31)))
-        arrays = *batch, self._kept_codebooks(len(batch.audio), random)
-        audio, gain, weight, kept = (
+        arrays = batch.audio, batch.gain, self._kept_codebooks(len(batch.audio), random)
+        audio, gain, kept = (
             torch.as_tensor(each).to(self._device, non_blocking=self._device.type == "cuda") for each in arrays
         )
         precision = torch.autocast(self._device.type, torch.bfloat16, enabled=self.uses_bfloat16)
@@ -68,7 +68,7 @@ class Trainer:
         if self._adversary and discriminator_step is not None:
             others |= self._adversary.terms(decoded, audio, discriminator_step, precision)
         terms, gradient = self._reconstruction(decoded.detach(), audio)
-        sum(others.values(), (decoded * (gradient * weight)).sum()).backward()
+        sum(others.values(), (decoded * gradient).sum()).backward()
         if not self._optimiser.step(learning_rate):
             return None
         if not self._config.freeze_encoder:

@@ -21,21 +21,16 @@ _USUAL_GAIN_DB = (-12, 14)
 _QUIET_GAIN_DB = (-42, -12)
 _NARROWEST_HZ = 3400
 _SPEEDS = (0.85, 1.18)
-_LOWEST_TONE_HZ = 40
-_TONE_AMPLITUDES = (0.03, 0.16)
-# A tone's gradient is 7 to 100 times that of speech, and would drown its whole batch. High ones are slowest to learn.
-_TONE_WEIGHTS = (0.03, 0.13)  # of the lowest and the highest
 
 
 class Batch(NamedTuple):
-    """Holds one step's clips, and for each a random gain and the weight of its gradient.
+    """Holds one step's clips, and a random gain for each.
 
     The model gets `audio * gain`. Its output is divided by `gain`, so quiet clips count as much as loud ones.
     """
 
     audio: Block  # [clips, samples]
     gain: Block  # [clips, 1]
-    weight: Block  # [clips, 1]
 
 
 def clip_samples(config: DataConfig, spec: CodecSpec) -> int:
@@ -71,14 +66,13 @@ class Batches:
     def draw(self, random: np.random.Generator) -> Batch:
         """Draw a batch of augmented clips. It depends only on `random`, so a resumed run gets the same batches."""
         config = self._config
-        clips, weights = zip(*(self._varied(random) for _ in range(config.clips)), strict=True)
-        audio = np.stack(clips)
+        audio = np.stack([self._varied(random) for _ in range(config.clips)])
         quiet = random.random(config.clips) < config.quiet
         decibels = np.where(
             quiet, random.uniform(*_QUIET_GAIN_DB, len(quiet)), random.uniform(*_USUAL_GAIN_DB, len(quiet))
         )
         gain = np.minimum(10 ** (decibels / 20), 1 / np.abs(audio).max(axis=1).clip(min=1e-6))
-        return Batch(audio, gain[:, None].astype(np.float32), np.array(weights, np.float32)[:, None])
+        return Batch(audio, gain[:, None].astype(np.float32))
 
     def _clip(self, random: np.random.Generator) -> Array:
         excerpt = self.training[np.searchsorted(self._cumulative, random.random() * self._cumulative[-1])]
@@ -88,21 +82,9 @@ class Batches:
         clip = self._corpus.read(excerpt, start, length) * np.float32(random.choice([-1, 1]))
         return clip if speed == 1 else soxr.resample(clip, length, self._length, "MQ")
 
-    def _tones(self, random: np.random.Generator) -> tuple[Array, float]:
-        """Return one to three sines, each steady or gliding, which recordings hold too few of, and their weight."""
-        rate = self._corpus.sample_rate
-        clip = np.zeros(self._length, np.float32)
-        heights = random.random(random.choice([1, 1, 1, 2, 3])) ** 1.25
-        for hertz in np.interp(heights, (0, 1), (_LOWEST_TONE_HZ, 0.32 * rate)):
-            glide = random.choice([0, 0, 1]) * random.uniform(-0.1, 0.1)
-            cycles = np.cumsum(np.linspace(hertz, hertz * (1 + glide), self._length)) / rate + random.random()
-            clip += random.uniform(*_TONE_AMPLITUDES) * np.sin(2 * np.pi * (cycles % 1).astype(np.float32))
-        return clip, float(np.interp(heights.mean(), (0, 1), _TONE_WEIGHTS))
-
-    def _varied(self, random: np.random.Generator) -> tuple[Array, float]:
-        """Return an augmented clip and its weight."""
+    def _varied(self, random: np.random.Generator) -> Array:
         config = self._config
-        clip, weight = self._tones(random) if random.random() < config.tones else (self._clip(random), 1.0)
+        clip = self._clip(random)
         if random.random() < config.mixed:
             clip += self._clip(random) * random.uniform(0.05, 1)
         if random.random() < config.narrowband:
@@ -112,7 +94,7 @@ class Batches:
         if random.random() < config.silenced:
             # From one end, and now and then the whole clip.
             clip[:: random.choice([-1, 1])][: int(random.uniform(0, 1.2) * len(clip))] = 0
-        return clip.astype(np.float32), weight
+        return clip.astype(np.float32)
 
 
 def _split(excerpts: list[Excerpt], share: float) -> tuple[list[Excerpt], list[Excerpt]]:

@@ -11,8 +11,6 @@ from torch.nn import functional
 
 from audiotok.audio.mel import mel_filters
 from audiotok.train.config import LossConfig
-from audiotok.train.losses.disturbance import Disturbance
-from audiotok.train.losses.texture import texture_distance
 
 _EXPONENT = 0.3  # of magnitudes: near the ear's own compression of loudness
 _POWER_FLOOR = 1e-8
@@ -20,8 +18,6 @@ _MEL_FLOOR = 1e-3
 _ENVELOPE_FRAMES = 32  # about a third of a second
 _ENVELOPE_BANDS = 16  # third octaves from 133 Hz to 5.4 kHz
 _ENVELOPE_FLOOR = 1e-3
-_VOLUME_FLOOR = 3.0  # about 20 dB below a clip's nominal power
-_VOLUME_SLACK_DB = 3.5
 
 
 class _Spectrum(torch.autograd.Function):
@@ -75,9 +71,6 @@ class _Spectrogram:
         scale = self.compressed / self.magnitude
         return [self.real * scale, self.imaginary * scale]
 
-    def mean_powers(self, filters: Tensor) -> Tensor:
-        return self.magnitude.square().mean(dim=1) @ (filters / filters.amax(dim=0).clamp(min=_POWER_FLOOR))
-
     def levels(self, bands: Tensor) -> Tensor:
         return (self.magnitude.square() @ bands + _POWER_FLOOR).sqrt()
 
@@ -87,18 +80,6 @@ def _envelopes(levels: Tensor) -> Tensor:
     stretches = levels.unfold(1, min(levels.shape[1], _ENVELOPE_FRAMES), _ENVELOPE_FRAMES // 4)
     centred = stretches - stretches.mean(dim=-1, keepdim=True)
     return centred * (centred.square().sum(dim=-1, keepdim=True) + _ENVELOPE_FRAMES * _ENVELOPE_FLOOR).rsqrt()
-
-
-def _volume_error(decoded: Tensor, source: Tensor) -> Tensor:
-    """Return by how many decibels the strongest bands are off, from their mean powers [clips, bands].
-
-    For a pure tone, all the other terms prefer silence to a tone with some noise around it.
-    """
-    shares = source / (source.sum(dim=-1, keepdim=True) + _VOLUME_FLOOR)
-    decibels = 10 * ((decoded + _POWER_FLOOR) / (source + _POWER_FLOOR)).log10()
-    excess = (decibels.abs() - _VOLUME_SLACK_DB).relu()
-    errors = functional.smooth_l1_loss(excess, torch.zeros_like(excess), reduction="none")
-    return (shares * errors).sum(dim=-1).mean()
 
 
 class SpectralLoss:
@@ -117,7 +98,6 @@ class SpectralLoss:
         frequencies = torch.fft.rfftfreq(config.complex_fft_size, 1 / sample_rate, device=device)
         thirds = (3 * (frequencies / 150).log2()).round()
         self._bands = (thirds[:, None] == torch.arange(_ENVELOPE_BANDS, device=device)).float()
-        self._disturbance = Disturbance(torch.hann_window(config.complex_fft_size, device=device), sample_rate)
 
     def __call__(self, decoded: Tensor, source: Tensor) -> dict[str, Tensor]:
         """Return the weighted terms for two batches [clips, samples], summed over the resolutions."""
@@ -137,10 +117,4 @@ class SpectralLoss:
                     terms["envelope"].append(difference.square().sum(dim=-1).mean() / 2)  # one less their correlation
                     # Where the phase is uncertain, the other terms are lowest for an output that is too quiet.
                     terms["level"].append(functional.mse_loss(our_levels.sqrt(), their_levels.sqrt()))
-                if config.volume:
-                    terms["volume"].append(_volume_error(ours.mean_powers(filters), theirs.mean_powers(filters)))
-                if config.texture:
-                    terms["texture"].append(texture_distance(ours.compressed, theirs.compressed))
-                if config.disturbance:
-                    terms["disturbance"].append(self._disturbance(ours.magnitude.square(), theirs.magnitude.square()))
         return {name: getattr(config, name) * torch.stack(parts).sum() for name, parts in terms.items()}
